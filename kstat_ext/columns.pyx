@@ -1,0 +1,114 @@
+"""Linear-time sweeps over the cells of a table."""
+from cython cimport floating
+from libc.math cimport copysign, fabs, isfinite, log1p
+from libc.stdint cimport int64_t
+
+from .parallel cimport run_tasks
+
+
+cdef enum:
+    TASK_ROWS = 2048
+    SEARCHES = 8  # binary searches in flight: each step waits for a load
+
+
+def all_finite(const floating[:, :] values):
+    cdef Py_ssize_t i, k, count = values.shape[0] * values.shape[1]
+    cdef floating poison[16]
+    cdef floating total = 0
+    cdef const floating* flat
+    if count == 0:
+        return True
+    with nogil:
+        # x - x is 0 unless x is infinite or NaN.
+        if values.strides[1] == sizeof(floating) and (
+            values.strides[0] == values.shape[1] * values.strides[1]
+        ):
+            flat = &values[0, 0]
+            for k in range(16):
+                poison[k] = 0
+            for i in range(0, count - 15, 16):
+                for k in range(16):
+                    poison[k] += flat[i + k] - flat[i + k]
+            for k in range(16):
+                total += poison[k]
+            for i in range(count // 16 * 16, count):
+                total += flat[i] - flat[i]
+        else:
+            for i in range(values.shape[0]):
+                for k in range(values.shape[1]):
+                    total += values[i, k] - values[i, k]
+    return total == 0
+
+
+cdef struct Mapping:
+    const char* values
+    Py_ssize_t n_rows, row_stride, column_stride, n_columns
+    const int64_t* columns
+    const int64_t* starts
+    const double* knots
+    const double* scores
+    const double* tails
+    void* out
+    Py_ssize_t out_stride
+    bint single
+
+
+cdef inline double score_at(const Mapping* job, Py_ssize_t k, Py_ssize_t at, double x) noexcept nogil:
+    cdef double gap = x - job.knots[at]
+    if 0 < gap and at + 1 < job.starts[k + 1]:
+        return job.scores[at] + (job.scores[at + 1] - job.scores[at]) * (
+            gap / (job.knots[at + 1] - job.knots[at])
+        )
+    if gap == 0:
+        return job.scores[at]
+    if not isfinite(x):
+        return 0
+    return job.scores[at] + copysign(
+        job.tails[2 * k] + log1p(min(fabs(gap) / job.tails[2 * k + 1], 1e300)), gap
+    )
+
+
+cdef void map_rows(void* context, Py_ssize_t task, int slot) noexcept nogil:
+    cdef const Mapping* job = <Mapping*>context
+    cdef Py_ssize_t stop = min((task + 1) * TASK_ROWS, job.n_rows), k, i, span, half, cell
+    cdef Py_ssize_t at[SEARCHES]
+    cdef double x[SEARCHES]
+    cdef const char* source
+    cdef int s
+    for k in range(job.n_columns):
+        for i from task * TASK_ROWS <= i < stop by SEARCHES:
+            for s in range(SEARCHES):
+                source = job.values + min(i + s, stop - 1) * job.row_stride
+                source += job.columns[k] * job.column_stride
+                x[s] = (<const float*>source)[0] if job.single else (<const double*>source)[0]
+                at[s] = job.starts[k]
+            span = job.starts[k + 1] - job.starts[k]
+            while span > 1:
+                half = span // 2
+                for s in range(SEARCHES):
+                    at[s] += half * (job.knots[at[s] + half] <= x[s])
+                span -= half
+            for s in range(min(<Py_ssize_t>SEARCHES, stop - i)):
+                cell = (i + s) * job.out_stride + k
+                if job.single:
+                    (<float*>job.out)[cell] = score_at(job, k, at[s], x[s])
+                else:
+                    (<double*>job.out)[cell] = score_at(job, k, at[s], x[s])
+
+
+def interpolate(
+    const floating[:, :] values, const int64_t[::1] columns, const int64_t[::1] starts,
+    const double[::1] knots, const double[::1] scores, const double[:, ::1] tails,
+    floating[:, ::1] out, int threads,
+):
+    """Map values[:, columns[k]] through knots[starts[k]:starts[k + 1]] into out[:, k].
+
+    A value beyond the knots moves on by tails[k, 0] + log1p(gap / tails[k, 1]). NaN maps to 0.
+    """
+    cdef Mapping job = Mapping(
+        <const char*>&values[0, 0], values.shape[0], values.strides[0], values.strides[1],
+        columns.shape[0], &columns[0], &starts[0], &knots[0], &scores[0], &tails[0, 0],
+        &out[0, 0], out.shape[1], floating is float,
+    )
+    with nogil:
+        run_tasks(map_rows, &job, (job.n_rows + TASK_ROWS - 1) // TASK_ROWS, threads)

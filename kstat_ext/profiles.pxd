@@ -1,0 +1,49 @@
+# Stage two: turn distances into kernel values, in place.
+from . cimport formulas
+from .plan cimport Step
+from .simd cimport LANES, load, real, store, vec
+
+
+cdef enum:
+    # Formulas are long chains of dependent operations, so several vectors go through together.
+    # Buffers leave room for the overrun.
+    INTERLEAVE = 4
+
+
+ctypedef vec (*Formula)(vec, real, real) noexcept nogil
+
+
+cdef inline void apply(Formula formula, const Step* step, real* values, Py_ssize_t n) noexcept nogil:
+    cdef real a = step.a, b = step.b
+    cdef vec batch[INTERLEAVE]
+    cdef Py_ssize_t i
+    cdef int v
+    for i from 0 <= i < n by INTERLEAVE * LANES:
+        for v in range(INTERLEAVE):
+            batch[v] = load(values + i + v * LANES)
+        for v in range(INTERLEAVE):
+            batch[v] = formula(batch[v], a, b)
+        for v in range(INTERLEAVE):
+            store(values + i + v * LANES, batch[v])
+
+
+# In the order of FORMULAS in _points.py.
+cdef inline void apply_profile(const Step* step, real* values, Py_ssize_t n) noexcept nogil:
+    if step.index == 0:
+        apply(formulas.affine, step, values, n)
+    elif step.index == 1:
+        apply(formulas.exponential, step, values, n)
+    elif step.index == 2:
+        apply(formulas.root, step, values, n)
+    elif step.index == 3:
+        apply(formulas.matern, step, values, n)
+    elif step.index == 4:
+        apply(formulas.inverse_root, step, values, n)
+    elif step.index == 5:
+        apply(formulas.reciprocal, step, values, n)
+    elif step.index == 6:
+        apply(formulas.inverse_power, step, values, n)
+    elif step.index == 7:
+        apply(formulas.power, step, values, n)
+    elif step.index == 8:
+        apply(formulas.indicator, step, values, n)

@@ -1,0 +1,27 @@
+# Cython sees the vector types as doubles, so ordinary arithmetic on them compiles to vector code.
+cdef extern from "simd.h" nogil:
+    ctypedef double real
+    ctypedef double vec
+    ctypedef double wide
+
+    enum:
+        LANES
+        WIDE_LANES
+        BLOCK_ROWS
+        BLOCK_VECS
+
+    vec splat(real x)
+    vec load(const real* p)
+    void store(real* p, vec v)
+    wide widen(const real* p)
+    wide splat_wide(double x)
+    wide load_wide(const double* p)
+    void store_wide(double* p, wide v)
+
+    vec vabs(vec x)
+    vec vmin(vec a, vec b)
+    vec vdiffer(vec a, vec b)
+    vec vexp2(vec x)
+    vec vlog2_1p(vec x)
+    vec vrsqrt(vec x)
+    vec vpower(vec x, real degree)

@@ -1,0 +1,38 @@
+"""Kernel hypothesis tests in linear memory.
+
+A call goes down through these floors, each of which imports only from those below:
+
+    two_sample, independence   read the arguments, and build the result
+    methods                    decide which kernel sums to ask for
+    nulls                      turn sums into a p-value
+    gram                       the one door to an engine
+    kernels                    fit to the data, and embed rows as Points: features and a program
+    _input, _cpu, _points      checked tables; the engine's driver; what it runs
+    _ext                       Cython: distances, profile and reduction, one tile at a time
+
+`reference` stands apart, with the dense formulas.
+"""
+
+from kstat import gram, kernels, methods, nulls, reference
+from kstat._config import __version__, show_config
+from kstat._options import options
+from kstat._result import TestResult
+from kstat.independence import cka, hsic, hsic_test
+from kstat.two_sample import mmd2, mmd_test
+
+__all__ = [
+    "TestResult",
+    "__version__",
+    "cka",
+    "gram",
+    "hsic",
+    "hsic_test",
+    "kernels",
+    "methods",
+    "mmd2",
+    "mmd_test",
+    "nulls",
+    "options",
+    "reference",
+    "show_config",
+]

@@ -1,0 +1,136 @@
+"""The CPU engine: pick the build for this processor, and run passes and sweeps on it."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kstat._ext import columns as column_sweeps
+from kstat._ext import parallel, passes
+from kstat._options import require_memory, thread_count
+from kstat._points import Array, Moment, Operation, Points
+
+MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd
+Report = Callable[[float], None] | None
+
+AVAILABLE = tuple(
+    name
+    for name in parallel.instruction_sets()
+    if importlib.util.find_spec(f"kstat._ext.tiles_{name}_float64")
+)
+instruction_set = os.environ.get("KSTAT_SIMD", "").lower() or AVAILABLE[0]
+if instruction_set not in AVAILABLE:
+    raise ImportError(f"KSTAT_SIMD={instruction_set} cannot run here; choose from {AVAILABLE}")
+
+all_finite = column_sweeps.all_finite
+
+
+@functools.cache
+def _stages(name: str, itemsize: int) -> object:
+    return importlib.import_module(f"kstat._ext.tiles_{name}_float{8 * itemsize}").stages
+
+
+def _readable(array: Array) -> Array:
+    """The engine strides over rows, but reads the features of each as one aligned run."""
+    if array.flags.aligned and (array.strides[1] == array.itemsize or array.shape[1] == 1):
+        return array
+    return np.array(array, order="C")
+
+
+def _supplier(rows: Points, columns: Points, paired: bool) -> Callable[..., list[Array]] | None:
+    """Evaluate the program's Python kernels on one work item."""
+    if all(step.function is None for step in rows.steps):
+        return None
+    sources = [step for step in rows.steps if step.operation <= Operation.GIVEN]
+
+    def supply(top: int, bottom: int, left: int, right: int) -> list[Array]:
+        blocks = []
+        for step, a, b in zip(sources, rows.arrays, columns.arrays, strict=True):
+            if step.function is not None:
+                block = step.function(a[top:bottom], b[top:bottom] if paired else b[left:right])
+                block = np.diagonal(block)[:, None] if paired else block
+                blocks.append(np.ascontiguousarray(block, dtype=rows.dtype))
+        return blocks
+
+    return supply
+
+
+def _run(
+    reduction: int,
+    rows: Points,
+    columns: Points,
+    regions: Array,
+    shape: tuple[int, ...],
+    report: Report = None,
+    groups: tuple[Array | None, Array | None] = (None, None),
+    moments: Sequence[Moment] = (),
+) -> Array:
+    if rows.dtype != columns.dtype:
+        rows, columns = rows.astype(np.float64), columns.astype(np.float64)
+    out = np.zeros(shape) if reduction >= GROUPS else np.empty(shape)
+    if len(rows) and len(columns):
+        row_arrays = [_readable(array) for array in rows.arrays]
+        column_arrays = row_arrays if columns is rows else [_readable(a) for a in columns.arrays]
+        stages = _stages(instruction_set, rows.dtype.itemsize)
+        job = passes.Pass(
+            stages, rows.steps, row_arrays, column_arrays, reduction, regions, out, *groups, moments
+        )
+        threads = thread_count() if job.cost > 1e6 else 1
+        job.run(threads, report, _supplier(rows, columns, reduction == PAIRED))
+    return out
+
+
+def matrix(rows: Points, columns: Points) -> Array:
+    shape = (rows.n_outputs, len(rows), len(columns))
+    require_memory(8 * shape[0] * shape[1] * shape[2], "a block of kernel values")
+    return _run(MATRIX, rows, columns, np.array([[0, len(rows), 0, len(columns), 0]]), shape)
+
+
+def paired(rows: Points, columns: Points) -> Array:
+    regions = np.array([[0, len(rows), 0, 1, 0]])
+    return _run(PAIRED, rows, columns, regions, (rows.n_outputs, len(rows)))
+
+
+def group_sums(
+    rows: Points,
+    columns: Points,
+    regions: Array,
+    row_sizes: Array,
+    column_sizes: Array,
+    report: Report,
+) -> Array:
+    row_groups = np.arange(len(row_sizes)).repeat(row_sizes)
+    column_groups = row_groups
+    if column_sizes is not row_sizes:
+        column_groups = np.arange(len(column_sizes)).repeat(column_sizes)
+    shape = (rows.n_outputs, len(row_sizes), len(column_sizes))
+    return _run(GROUPS, rows, columns, regions, shape, report, (row_groups, column_groups))
+
+
+def moments(
+    rows: Points, columns: Points, regions: Array, wanted: Sequence[Moment], report: Report
+) -> Array:
+    return _run(MOMENTS, rows, columns, regions, (len(wanted), len(columns)), report, moments=wanted)
+
+
+def interpolate(
+    values: Array, columns: Array, starts: Array, knots: Array, scores: Array, tails: Array
+) -> Array:
+    """Map columns of a float array through their knots; see kstat_ext/columns.pyx."""
+    out = np.empty((len(values), len(columns)), values.dtype)
+    step = max(2**23 // len(columns), 1)  # short enough for Ctrl-C to be heard
+    for start in range(0, len(values), step):
+        part = slice(start, start + step)
+        column_sweeps.interpolate(
+            values[part], columns, starts, knots, scores, tails, out[part], thread_count()
+        )
+    return out
+
+
+def matmul(left: Array, right_transposed: Array) -> Array:
+    """left @ right_transposed.T. Unlike BLAS, it gives the same bits on any number of threads."""
+    rows, columns = (Points.metric(Operation.DOT, a) for a in (left, right_transposed))
+    return matrix(rows, columns)[0]

@@ -1,0 +1,1 @@
+"""The compiled engine, built from kstat_ext/. It knows no statistics."""

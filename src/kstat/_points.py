@@ -1,0 +1,136 @@
+"""Rows prepared for an engine: the features that a kernel compares, and its program.
+
+A program is postfix, on a stack of kernel matrices. Each metric step pushes one from the next of
+`arrays`. What is left on the stack are the outputs, so one pass can serve several kernels.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Defined in kstat_ext/formulas.pxd, and numbered in this order by kstat_ext/profiles.pxd.
+FORMULAS = (
+    "affine",
+    "exponential",
+    "root",
+    "matern",
+    "inverse_root",
+    "reciprocal",
+    "inverse_power",
+    "power",
+    "indicator",
+)
+
+
+class Operation(IntEnum):
+    """Mirrors kstat_ext/plan.pxd, which says what each one computes."""
+
+    SQUARED = 0
+    MANHATTAN = 1
+    MISMATCH = 2
+    DOT = 3
+    OFFSET = 4
+    GIVEN = 5
+    COPY = 6
+    PROFILE = 7
+    ADD = 8
+    MULTIPLY = 9
+
+
+class Step(NamedTuple):
+    operation: Operation
+    scale: Array | None = None
+    argument: int = 0
+    a: float = 0.0
+    b: float = 0.0
+    smooth: bool = False
+    function: Callable[[Array, Array], Array] | None = None
+
+
+class Moment(NamedTuple):
+    """For each column j, the sum over rows i of weights[i] times the product of some outputs.
+
+    Over a triangle that is the sum over i < j; `mirrored` makes it the sum over i ≠ j.
+    """
+
+    factors: tuple[int, ...] = (0,)
+    mirrored: bool = False
+    weights: Array | None = None
+
+
+class Points:
+    """Immutable. Indexing selects rows; `+` and `*` combine the kernels of the same rows."""
+
+    __slots__ = ("arrays", "n_outputs", "steps")
+
+    def __init__(self, steps: tuple[Step, ...], arrays: tuple[Array, ...], n_outputs: int = 1):  # noqa: ANN204
+        self.steps, self.arrays, self.n_outputs = steps, arrays, n_outputs
+
+    @staticmethod
+    def metric(
+        operation: Operation, features: Array, scale: float | Array = 1.0, *, smooth: bool = False
+    ) -> "Points":
+        """`features` is 2-D float32 or float64. DOT takes one scale, the others one per feature."""
+        scales = np.empty(features.shape[1])
+        scales[:] = scale
+        if features.dtype == np.float32 and not 1e-15 < scales.min() <= scales.max() < 1e15:
+            features = features.astype(np.float64)
+        return Points((Step(operation, scales, smooth=smooth),), (features,))
+
+    @staticmethod
+    def join(*parts: "Points") -> "Points":
+        """The outputs of several kernels on the same rows, side by side."""
+        arrays = tuple(array for part in parts for array in part.arrays)
+        if any(array.dtype != arrays[0].dtype for array in arrays):
+            arrays = tuple(array.astype(np.float64, copy=False) for array in arrays)
+        steps = tuple(step for part in parts for step in part.steps)
+        return Points(steps, arrays, sum(part.n_outputs for part in parts))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Points"]) -> "Points":
+        """The rows of several samples under one kernel, end to end."""
+        stacks = zip(*(part.arrays for part in parts), strict=True)
+        return parts[0].with_arrays([np.concatenate(stack) for stack in stacks])
+
+    def with_arrays(self, arrays: Sequence[Array]) -> "Points":
+        return Points(self.steps, tuple(arrays), self.n_outputs)
+
+    def astype(self, dtype: Any) -> "Points":
+        return self.with_arrays([array.astype(dtype, copy=False) for array in self.arrays])
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.arrays[0].dtype
+
+    def __getitem__(self, rows: slice | Array) -> "Points":
+        if isinstance(rows, slice):
+            return self.with_arrays([array[rows] for array in self.arrays])
+        return self.with_arrays([array.take(rows, axis=0) for array in self.arrays])
+
+    def apply(self, formula: str, a: float = 0.0, b: float = 0.0) -> "Points":
+        """Pass the last output through one of FORMULAS."""
+        step = Step(Operation.PROFILE, None, FORMULAS.index(formula), a, b)
+        return Points((*self.steps, step), self.arrays, self.n_outputs)
+
+    def _combine(self, other: "Points", operation: Operation) -> "Points":
+        both = Points.join(self, other)
+        return Points((*both.steps, Step(operation)), both.arrays, both.n_outputs - 1)
+
+    def __add__(self, other: "Points") -> "Points":
+        return self._combine(other, Operation.ADD)
+
+    def __mul__(self, other: "Points") -> "Points":
+        return self._combine(other, Operation.MULTIPLY)
+
+    def minus_offsets(self, offsets: Array) -> "Points":
+        """The kernel k(i, j) − offsets[i] − offsets[j]."""
+        column = np.asarray(offsets[:, None], dtype=self.dtype, like=self.arrays[0])
+        return self + Points((Step(Operation.OFFSET, np.array([-1.0])),), (column,))

@@ -1,0 +1,100 @@
+"""The one door to an engine: four reductions of a kernel matrix, on `Points`.
+
+Results are float64 NumPy arrays whose first axis is the kernel's outputs, or the moments.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kstat import _cpu
+from kstat._options import progress_bar, require_memory
+from kstat._points import Array, Moment, Points
+
+matmul = _cpu.matmul
+
+
+def _engine(points: Points) -> Any:
+    return _cpu
+
+
+def to_host(array: Any) -> Array:
+    return np.asarray(array)
+
+
+def _finite(sums: Array) -> Array:
+    if not _cpu.all_finite(sums.reshape(1, -1)):
+        raise ValueError(
+            "the kernel's values are not finite on this data; rescale the data, pass it as "
+            "float64, or use a bounded kernel such as the default"
+        )
+    return sums
+
+
+def triangles(starts: Any, stops: Any) -> Array:
+    """Regions: the pairs i < j within each run of rows."""
+    return np.column_stack([starts, stops, starts, stops, np.ones_like(starts)]).astype(np.int64)
+
+
+def rectangles(row_starts: Any, row_stops: Any, column_starts: Any, column_stops: Any) -> Array:
+    """Regions: all pairs of each run of rows with its run of columns."""
+    corners = [row_starts, row_stops, column_starts, column_stops, np.zeros_like(row_starts)]
+    return np.column_stack(corners).astype(np.int64)
+
+
+def _everything(rows: Points, columns: Points | None) -> Array:
+    width = len(rows if columns is None else columns)
+    return np.array([[0, len(rows), 0, width, columns is None]], np.int64)
+
+
+def matrix(rows: Points, columns: Points) -> Array:
+    """[output, i, j]: the values themselves. Keep one side short."""
+    return _finite(_engine(rows).matrix(rows, columns))
+
+
+def paired(rows: Points, columns: Points) -> Array:
+    """[output, i]: k(rows[i], columns[i]). Either side may be a strided slice, at no cost."""
+    assert len(rows) == len(columns)
+    return _finite(_engine(rows).paired(rows, columns))
+
+
+def group_sums(
+    rows: Points, sizes: Array, columns: Points | None = None, column_sizes: Array | None = None
+) -> Array:
+    """[output, a, b]: sums over consecutive groups of the given positive sizes.
+
+    Without `columns` the rows meet themselves, in one triangle, and pairs i = j are left out.
+    """
+    column_sizes = sizes if column_sizes is None else column_sizes
+    require_memory(16.0 * rows.n_outputs * len(sizes) * len(column_sizes), "the table of sums")
+    other = rows if columns is None else columns
+    with progress_bar("kernel sums") as report:
+        regions = _everything(rows, columns)
+        sums = _engine(rows).group_sums(rows, other, regions, sizes, column_sizes, report)
+    return _finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
+
+
+def moments(
+    rows: Points,
+    wanted: Sequence[Moment],
+    columns: Points | None = None,
+    regions: Array | None = None,
+) -> Array:
+    """[moment, j]: sums over the rows that `regions` pair with column j.
+
+    The default region is the triangle i < j without `columns`, and all pairs with them.
+    Mirrored moments need the rows to be the columns.
+    """
+    other = rows if columns is None else columns
+    require_memory(8.0 * len(wanted) * len(other), "the row sums")
+    if regions is None:
+        regions = _everything(rows, columns)
+    else:
+        assert (regions >= 0).all()
+        assert (regions[:, :4] <= [len(rows), len(rows), len(other), len(other)]).all()
+    for moment in wanted:
+        assert columns is None or not moment.mirrored
+        assert moment.weights is None or moment.weights.shape == (len(rows),)
+    with progress_bar("kernel sums") as report:
+        return _finite(_engine(rows).moments(rows, other, regions, wanted, report))

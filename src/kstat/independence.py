@@ -1,0 +1,125 @@
+"""Are variables dependent? The Hilbert–Schmidt independence criterion (HSIC)."""
+
+from typing import Any
+
+import numpy as np
+
+from kstat._input import is_unbiased, read_variables
+from kstat._result import TestResult
+from kstat.kernels import Kernel
+from kstat.kernels._choice import settle_each
+from kstat.methods import Method
+from kstat.methods._choice import choose_method
+
+Kernels = Kernel | tuple[Kernel | None, ...] | None
+
+
+def hsic(
+    x: Any,
+    y: Any,
+    *,
+    kernel: Kernels = None,
+    estimator: str = "unbiased",
+    method: str | Method = "exact",
+    nan_policy: str = "raise",
+) -> float:
+    """The Hilbert–Schmidt independence criterion of two variables on the same rows.
+
+    The exact method takes time O(n²·d) and memory O(n·d).
+
+    Parameters
+    ----------
+    x, y
+        Rows by columns: arrays, lists, tensors or tables. Rows are paired by position.
+    kernel
+        One kernel for both variables, or a pair; None means `Auto()`. Each is fitted on its own
+        variable.
+    estimator
+        "unbiased" (Song et al. 2012) needs four rows. Its mean is 0 under independence, so it is
+        then often negative. "biased" is tr(KHLH)/n² (Gretton et al. 2005).
+    method
+        Which pairs to evaluate; see `kstat.methods`.
+    nan_policy
+        "raise", "omit" to drop rows missing in either variable, or "keep" to treat missing as a
+        value.
+
+    Examples
+    --------
+    With linear kernels the biased form is the squared covariance.
+
+    >>> kstat.hsic([0, 0, 2, 2], [0, 0, 6, 6], kernel=kstat.kernels.Linear(), estimator="biased")
+    9.0
+    """
+    chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
+    return chosen._hsic(settle_each(kernel, variables), variables, unbiased)
+
+
+def cka(
+    x: Any,
+    y: Any,
+    *,
+    kernel: Kernels = None,
+    estimator: str = "unbiased",
+    method: str | Method = "exact",
+    nan_policy: str = "raise",
+) -> float:
+    """Centred kernel alignment: hsic(x, y) / √(hsic(x, x)·hsic(y, y)), in one pass.
+
+    Takes the arguments of `hsic`, and at least four rows. It is 0 if a variable is constant. The
+    biased form drifts towards 1 as the bandwidths shrink, even for independent variables.
+
+    Examples
+    --------
+    >>> x = np.arange(50.0)
+    >>> round(kstat.cka(x, np.exp(x)), 12)
+    1.0
+    """
+    chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4)
+    return chosen._cka(settle_each(kernel, variables), variables, unbiased)
+
+
+def hsic_test(
+    x: Any,
+    y: Any,
+    *,
+    kernel: Kernels = None,
+    method: str | Method = "auto",
+    null: Any = "auto",
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> TestResult:
+    """Test whether two variables are independent. Rows must be independent of each other.
+
+    The statistic is the unbiased HSIC. The default null is `Spectral`, with an approximate level,
+    where the data shows that it can be trusted. Small samples, small contingency tables, rare
+    categories and sparse or heavy-tailed kernels get `Permutation`, with an exact level.
+    `result.null` says which ran.
+
+    Parameters
+    ----------
+    x, y, kernel, method, nan_policy
+        As for `hsic`.
+    null
+        "auto", or one from `kstat.nulls`.
+    rng
+        A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> kstat.hsic_test(x, x**2 + noise, rng=0).pvalue < 1e-9
+    True
+    """
+    chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
+    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4)
+    fitted = settle_each(kernel, variables)
+    return TestResult(
+        **chosen._hsic_test(fitted, variables, null, rng)._asdict(),
+        estimator="unbiased HSIC",
+        kernel=fitted,
+        method=chosen._recorded(),
+        sample_sizes=(variables[0].n_rows,),
+        n_omitted=omitted,
+    )

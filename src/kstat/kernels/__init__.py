@@ -1,0 +1,35 @@
+"""Kernels: what it means for two rows to be similar.
+
+Examples
+--------
+>>> from kstat.kernels import Delta, Gaussian
+>>> Gaussian(2.0).on(["height", "weight"]) * Delta().on("country")
+(Gaussian(bandwidth=2.0).on(['height', 'weight']) * Delta().on(['country']))
+"""
+
+from kstat.kernels._auto import Auto
+from kstat.kernels._base import Kernel
+from kstat.kernels._radial import (
+    Distance,
+    Gaussian,
+    InverseMultiquadric,
+    Laplacian,
+    Matern,
+    RationalQuadratic,
+)
+from kstat.kernels._simple import Custom, Delta, Linear, Polynomial
+
+__all__ = [
+    "Auto",
+    "Custom",
+    "Delta",
+    "Distance",
+    "Gaussian",
+    "InverseMultiquadric",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "Matern",
+    "Polynomial",
+    "RationalQuadratic",
+]

@@ -1,0 +1,133 @@
+"""The default kernel."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._points import Array, Operation, Points
+from kstat.kernels._base import Kernel, check_positive, column_tuple
+from kstat.kernels._median import fitting_rows, median_distance, representative_rows
+from kstat.kernels._radial import LOG2_E
+from kstat.kernels._scores import Scores, count_values
+from kstat.kernels._simple import comparable_codes
+
+MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
+MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The columns that `Auto` was fitted on."""
+
+    names: tuple[Hashable, ...] | None
+    numeric: tuple[int, ...]
+    coded: tuple[int, ...]
+    labelled: tuple[int, ...]  # the coded columns that held strings or categories
+    scores: Scores | None
+
+    def match(self, table: Table) -> Table:
+        width = len(self.numeric) + len(self.coded)
+        table = table.matched_to(self.names, width, "the data that the kernel was fitted on")
+        for k in set(table.categorical) ^ set(self.labelled):
+            if not np.isnan(table.values[:, k]).all():
+                now, then = ("numeric", "categorical")[:: 1 if k in self.labelled else -1]
+                raise TypeError(f"{table.describe(k)} is {now}, but was {then} when fitted")
+        return table
+
+    def squared_distances(self, table: Table, scale: float = 1.0, *, smooth: bool = False) -> Points:
+        """scale² times the squared distance between rows."""
+        table = self.match(table)
+        parts = []
+        if self.scores is not None:
+            values = table.floats()
+            scores = self.scores(values, self.numeric)
+            if table.keeps_missing:
+                missing = np.isnan(values[:, list(self.numeric)]).astype(scores.dtype)
+                scores = np.concatenate([scores, missing * math.sqrt(MISMATCH)], axis=1)
+            parts.append(Points.metric(Operation.SQUARED, scores, scale, smooth=smooth))
+        if self.coded:
+            codes = comparable_codes(table.columns(self.coded))
+            parts.append(Points.metric(Operation.MISMATCH, codes, MISMATCH * scale**2))
+        return parts[0] if len(parts) == 1 else parts[0] + parts[1]
+
+
+def _invariant_keys(sample: Table, coded: Sequence[int]) -> Array:
+    """Columns that tell rows apart, and that neither units nor the names of categories change."""
+    keys = []
+    for k in range(sample.n_columns):
+        cells = comparable_codes(sample.columns([k]))[:, 0]
+        _, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        if k in coded or len(counts) > 1:
+            keys.append(counts[ranks] if k in coded else ranks)
+        if k not in coded and len(counts) == len(cells):
+            return ranks[:, None]  # a column without ties orders the rows by itself
+    return np.stack(keys or [ranks], axis=1)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
+class Auto(Kernel):
+    """The default: a Gaussian on normal scores, which neither units, skew nor outliers blind.
+
+    Each numeric column is replaced by the normal scores of its pooled mid-ranks, scaled to unit
+    variance. A mismatch in a categorical column adds 2 to the squared distance r². The kernel is
+    exp(−r²/2σ²), with σ the median nonzero distance.
+
+    A fitted `Auto` keeps the map as knots, so it applies to new rows: values beyond the knots stay
+    distinct, an unseen category is a mismatch, and a constant column counts once it moves. Under
+    `nan_policy="keep"` a missing number scores 0, and adds 2 to r² against any present one.
+
+    Parameters
+    ----------
+    categorical
+        Names or positions of numeric columns that hold category codes.
+    bandwidth
+        σ in units of scores, to replace the median.
+    """
+
+    categorical: Any = ()
+    bandwidth: float | None = None
+    layout: Layout | None = None
+
+    def __post_init__(self) -> None:
+        self._set(categorical=() if self.categorical is None else column_tuple(self.categorical))
+        if self.bandwidth is not None:
+            self._set(bandwidth=check_positive("bandwidth", self.bandwidth))
+
+    @property
+    def characteristic(self) -> bool:
+        return True
+
+    def _fit(self, tables: Sequence[Table]) -> Kernel:
+        if self.layout is not None and self.bandwidth is not None:
+            return self
+        sample = fitting_rows(tables)
+        sample = sample._replace(values=sample.floats())
+        coded = tuple(sorted({*sample.categorical, *sample.locate(self.categorical)}))
+        numeric = tuple(k for k in range(sample.n_columns) if k not in coded)
+        counts = [count_values(sample, tables, k) for k in numeric]
+        scores = Scores.from_counts(counts) if numeric else None
+        layout = Layout(sample.names, numeric, coded, sample.categorical, scores)
+        bandwidth = self.bandwidth
+        if bandwidth is None:
+            if sample.n_rows > MEDIAN_ROWS:
+                keys = _invariant_keys(sample, coded)
+                sample = sample.rows(representative_rows(keys, MEDIAN_ROWS))
+            bandwidth = median_distance(tables, sample, layout.squared_distances)
+        return Auto(categorical=self.categorical, bandwidth=bandwidth, layout=layout)
+
+    def _embed(self, table: Table) -> Points:
+        assert self.layout is not None and self.bandwidth is not None  # noqa: PT018
+        scale = math.sqrt(0.5) / self.bandwidth
+        return self.layout.squared_distances(table, scale, smooth=True).apply("exponential", -LOG2_E)
+
+    def __repr__(self) -> str:
+        shown = [f"categorical={list(self.categorical)}"] * bool(self.categorical)
+        if self.bandwidth is not None:
+            shown.append(f"bandwidth={self.bandwidth:.6g}")
+        if self.layout is not None:
+            shown.append(f"<{len(self.layout.numeric)} numeric, {len(self.layout.coded)} categorical>")
+        return f"Auto({', '.join(shown)})"

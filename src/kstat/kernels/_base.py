@@ -1,0 +1,202 @@
+"""What every kernel can do, and the kernels made of other kernels."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table, label_samples, read_samples
+from kstat._points import Array, Points
+
+Columns = Hashable | Iterable[Hashable]
+
+
+def check_positive(name: str, value: Any, *, zero: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    if not (1e-300 <= number < math.inf or (zero and number == 0)):
+        kind = "non-negative" if zero else "positive"
+        raise ValueError(f"{name} must be {kind} and finite, not {value!r}")
+    return number
+
+
+def column_tuple(columns: Any) -> tuple[Hashable, ...]:
+    if isinstance(columns, slice):
+        raise TypeError("columns must be names or positions, not a slice; try range(start, stop)")
+    listed = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
+    if any(isinstance(column, (bool, np.bool_)) for column in listed):
+        raise TypeError("columns must be names or positions, not a mask of booleans")
+    return tuple(column.item() if isinstance(column, np.generic) else column for column in listed)
+
+
+class Kernel:
+    """A measure of similarity between rows. Kernels are immutable, and compare by value.
+
+    `a + b`, `a * b` and `2 * a` are kernels too.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches __rmul__
+
+    def fit(self, *samples: Any, nan_policy: str = "raise") -> "Kernel":
+        """The kernel with everything that it takes from data settled on the pooled samples.
+
+        Fitting a settled kernel changes nothing.
+
+        Examples
+        --------
+        >>> kstat.kernels.Gaussian().fit([0, 1], [4])
+        Gaussian(bandwidth=3.0)
+        """
+        if not samples:
+            raise TypeError("fit needs at least one sample")
+        return self._fit(read_samples(label_samples(samples), nan_policy, 1)[0])
+
+    def on(self, columns: Columns) -> "Kernel":
+        """The kernel on some columns only, given by name or position."""
+        return OnColumns(self, column_tuple(columns))
+
+    @property
+    def characteristic(self) -> bool | None:
+        """Whether MMD with this kernel tells any two distributions apart; None if unknown."""
+        return None
+
+    def _fit(self, tables: Sequence[Table]) -> "Kernel":
+        return self
+
+    def _embed(self, table: Table) -> Points:
+        """The rows as the engines read them. The kernel must be settled."""
+        raise TypeError(f"{type(self).__name__} is not a complete kernel; see kstat.kernels.Custom")
+
+    def _centred(self, table: Table) -> "Kernel":
+        """A kernel that differs by f(x) + f(y), which no statistic sees, and rounds less."""
+        return self
+
+    def _set(self, **checked: Any) -> None:
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def __add__(self, other: "Kernel") -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Kernel):
+            return Product(self, other)
+        return Scaled(self, other) if isinstance(other, numbers.Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+
+def numeric_values(table: Table, kernel: Kernel) -> Array:
+    """The table for a kernel that knows neither categories nor missing cells."""
+    name = type(kernel).__name__.lstrip("_")
+    if table.categorical:
+        raise TypeError(
+            f"{table.describe(table.categorical[0])} is categorical, but {name} needs numbers; "
+            f"use the default kernel, or {name}().on(numeric) * Delta().on(categorical)"
+        )
+    values = table.floats()
+    if table.keeps_missing and (missing := np.isnan(values).any(axis=0)).any():
+        raise ValueError(
+            f"{table.describe(int(missing.argmax()))} has missing cells, which {name} cannot keep; "
+            "use the default kernel, or nan_policy='omit'"
+        )
+    return values
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class OnColumns(Kernel):
+    """`kernel.on(columns)`."""
+
+    kernel: Kernel
+    columns: tuple[Hashable, ...]
+
+    def __post_init__(self) -> None:
+        if not self.columns:
+            raise ValueError("on() needs at least one column")
+
+    @property
+    def characteristic(self) -> bool | None:
+        # It depends on whether the data has other columns.
+        return False if self.kernel.characteristic is False else None
+
+    def select(self, table: Table) -> Table:
+        return table.columns(table.locate(self.columns))
+
+    def _fit(self, tables: Sequence[Table]) -> Kernel:
+        return OnColumns(self.kernel._fit([self.select(t) for t in tables]), self.columns)
+
+    def _embed(self, table: Table) -> Points:
+        return self.kernel._embed(self.select(table))
+
+    def _centred(self, table: Table) -> Kernel:
+        return OnColumns(self.kernel._centred(self.select(table)), self.columns)
+
+    def __repr__(self) -> str:
+        return f"{self.kernel!r}.on({list(self.columns)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Scaled(Kernel):
+    """`factor * kernel`."""
+
+    kernel: Kernel
+    factor: float
+
+    def __post_init__(self) -> None:
+        self._set(factor=check_positive("a kernel's factor", self.factor))
+
+    @property
+    def characteristic(self) -> bool | None:
+        return self.kernel.characteristic
+
+    def _fit(self, tables: Sequence[Table]) -> Kernel:
+        return Scaled(self.kernel._fit(tables), self.factor)
+
+    def _embed(self, table: Table) -> Points:
+        return self.kernel._embed(table).apply("affine", self.factor)
+
+    def _centred(self, table: Table) -> Kernel:
+        return Scaled(self.kernel._centred(table), self.factor)
+
+    def __repr__(self) -> str:
+        return f"({self.factor!r} * {self.kernel!r})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def _fit(self, tables: Sequence[Table]) -> Kernel:
+        return type(self)(self.left._fit(tables), self.right._fit(tables))
+
+
+class Sum(_Pair):
+    """`left + right`."""
+
+    @property
+    def characteristic(self) -> bool | None:
+        return True if self.left.characteristic or self.right.characteristic else None
+
+    def _embed(self, table: Table) -> Points:
+        return self.left._embed(table) + self.right._embed(table)
+
+    def _centred(self, table: Table) -> Kernel:
+        return Sum(self.left._centred(table), self.right._centred(table))
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} + {self.right!r})"
+
+
+class Product(_Pair):
+    """`left * right`."""
+
+    def _embed(self, table: Table) -> Points:
+        return self.left._embed(table) * self.right._embed(table)
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} * {self.right!r})"

@@ -1,0 +1,37 @@
+"""From a `kernel=` argument to settled kernels and the engine's rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kstat._input import Table
+from kstat._points import Points
+from kstat.kernels._auto import Auto
+from kstat.kernels._base import Kernel
+
+
+def settle(kernel: Any, tables: Sequence[Table]) -> Kernel:
+    """One kernel, fitted on the pooled tables."""
+    if kernel is None:
+        kernel = Auto()
+    if not isinstance(kernel, Kernel):
+        raise TypeError(
+            "kernel must be None or an object from kstat.kernels, such as Gaussian(1.0) or "
+            f"Custom(function), not {kernel!r}"
+        )
+    return kernel._fit(tables)
+
+
+def settle_each(kernel: Any, tables: Sequence[Table]) -> tuple[Kernel, ...]:
+    """One kernel for each variable, fitted on it."""
+    kernels = kernel if isinstance(kernel, (tuple, list)) else [kernel] * len(tables)
+    if len(kernels) != len(tables):
+        raise ValueError(
+            f"kernel has {len(kernels)} entries for {len(tables)} variables; "
+            "give one kernel for all, or one for each"
+        )
+    return tuple(settle(one, [table]) for one, table in zip(kernels, tables, strict=True))
+
+
+def centred_points(kernel: Kernel, table: Table) -> Points:
+    """The rows under a kernel that gives the same statistics as `kernel`, with less rounding."""
+    return kernel._centred(table)._embed(table)

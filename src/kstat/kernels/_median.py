@@ -1,0 +1,77 @@
+"""The median nonzero distance, from rows chosen without regard to labels or order."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kstat import _cpu
+from kstat._input import Table, pool
+from kstat._points import Array, Operation, Points
+
+FIT_ROWS = 100_000  # past this, kernels are fitted on a fixed subsample
+_FEW_DIFFERING = 16
+
+
+def fitting_rows(tables: Sequence[Table]) -> Table:
+    total = sum(table.n_rows for table in tables)
+    if total <= FIT_ROWS:
+        return pool(tables)
+    # One row from each stretch, at a fixed random place, so that no period in the data is hit.
+    edges = np.arange(FIT_ROWS + 1) * total // FIT_ROWS
+    return pool(tables, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+
+def hash_rows(keys: Array) -> Array:
+    """Equal rows get equal 64-bit hashes, and others almost never do."""
+    salts = np.random.default_rng(0).integers(2**63, size=keys.shape[1], dtype=np.uint64) * 2 + 1
+    salts = np.asarray(salts, like=keys)
+    step = max(2**16 // keys.shape[1], 1)
+    hashes = []
+    for start in range(0, len(keys), step):
+        mixed = (keys[start : start + step].astype(np.float64) + 0.0).view(np.uint64)
+        for _ in range(2):
+            mixed ^= mixed >> np.uint64(32)
+            mixed *= salts
+        hashes.append((mixed ^ (mixed >> np.uint64(29))).sum(axis=1))
+    return np.concatenate(hashes)
+
+
+def representative_rows(keys: Array, count: int) -> Array:
+    """Evenly spaced rows in the order of their hashes: tied rows keep their share."""
+    return np.argsort(hash_rows(keys))[(2 * np.arange(count) + 1) * len(keys) // (2 * count)]
+
+
+def _rows_unlike(usual: Table, tables: Sequence[Table], count: int) -> list[Table]:
+    found = []
+    for chunk in (chunk for table in tables for chunk in table.chunks()):
+        both_missing = (chunk.values != chunk.values) & (usual.values != usual.values)
+        unlike = chunk.rows(((chunk.values != usual.values) & ~both_missing).any(axis=1))
+        if unlike.n_rows:
+            found.append(unlike)
+    rare = pool(found) if found else usual
+    return [usual, rare.rows(representative_rows(rare.values, count)) if rare.n_rows > count else rare]
+
+
+def median_distance(
+    tables: Sequence[Table], chosen: Table, distances: Callable[[Table], Points], unit: float = 1.0
+) -> float:
+    """The median over the pairs of `chosen` rows that differ, or 1 if no rows of `tables` do.
+
+    `distances` embeds rows so that the engine gives their distance in `unit`, or for SQUARED its square.
+    """
+    points = distances(chosen).astype(np.float64)
+    squared = points.steps[0].operation != Operation.MANHATTAN
+    table = _cpu.matrix(points, points)[0]
+    pairs = table[np.tri(len(table), k=-1, dtype=bool) & (table > 0)]
+    if len(pairs) < _FEW_DIFFERING * len(table) and len(table) < sum(t.n_rows for t in tables):
+        # Nearly all rows are one row, so nearly all nonzero distances are from it to a rare one.
+        usual = chosen.rows(np.count_nonzero(table, axis=1).argmin(keepdims=True))
+        points = distances(pool(_rows_unlike(usual, tables, len(table)))).astype(np.float64)
+        pairs = _cpu.matrix(points[:1], points)[0, 0]
+        pairs = pairs[pairs > 0]
+    if not len(pairs):
+        return 1.0
+    half = len(pairs) // 2
+    pairs.partition(half)
+    middle = np.array([pairs[half], pairs[half] if len(pairs) % 2 else pairs[:half].max()])
+    return unit * float((np.sqrt(middle) if squared else middle).mean())

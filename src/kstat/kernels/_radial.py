@@ -1,0 +1,167 @@
+"""Kernels of the distance between rows, in the units of the raw columns."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._points import Operation, Points
+from kstat.kernels._base import Kernel, check_positive, numeric_values
+from kstat.kernels._median import fitting_rows, median_distance, representative_rows
+
+LOG2_E = math.log2(math.e)
+MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms
+
+
+@dataclasses.dataclass(frozen=True)
+class Radial(Kernel):
+    """A kernel with a bandwidth σ: a number, one number per column, or None for the median."""
+
+    bandwidth: Any = None
+
+    _metric: ClassVar[Operation] = Operation.SQUARED
+
+    def __post_init__(self) -> None:
+        if self.bandwidth is None:
+            return
+        if np.ndim(self.bandwidth) == 0:
+            single = self.bandwidth[()] if isinstance(self.bandwidth, np.ndarray) else self.bandwidth
+            self._set(bandwidth=check_positive("bandwidth", single))
+        else:
+            self._set(bandwidth=tuple(check_positive("bandwidth", b) for b in self.bandwidth))
+
+    @property
+    def characteristic(self) -> bool:
+        return True
+
+    def _fit(self, tables: Sequence[Table]) -> Kernel:
+        if self.bandwidth is not None:
+            return self
+        chosen = fitting_rows(tables)
+        values = numeric_values(chosen, self)
+        if chosen.n_rows > MEDIAN_ROWS:
+            chosen = chosen.rows(representative_rows(values, MEDIAN_ROWS))
+        # Measure in a unit near the typical value, so that squares neither overflow nor vanish.
+        sizes = np.abs(numeric_values(chosen, self)).max(axis=1)
+        unit = 2.0 ** min(max(math.frexp(float(np.median(sizes)))[1], -990), 990)
+
+        def distances(table: Table) -> Points:
+            return Points.metric(self._metric, numeric_values(table, self), 1 / unit)
+
+        median = median_distance(tables, chosen, distances, unit)
+        return dataclasses.replace(self, bandwidth=median)
+
+    def _distances(self, table: Table, factor: float, *, smooth: bool) -> Points:
+        """The metric of factor · rows / σ."""
+        bandwidth = self.bandwidth
+        if isinstance(bandwidth, tuple):
+            if len(bandwidth) != table.n_columns:
+                raise ValueError(
+                    f"bandwidth has {len(bandwidth)} values, but {table.label} has "
+                    f"{table.n_columns} columns; give one number, or one for each column"
+                )
+            bandwidth = np.array(bandwidth)
+        values = numeric_values(table, self)
+        return Points.metric(self._metric, values, factor / bandwidth, smooth=smooth)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gaussian(Radial):
+    """exp(−r²/2σ²), with r the Euclidean distance between raw rows.
+
+    Parameters
+    ----------
+    bandwidth
+        σ: a number, one number per column, or None for the median nonzero distance.
+    """
+
+    def _embed(self, table: Table) -> Points:
+        return self._distances(table, math.sqrt(0.5), smooth=True).apply("exponential", -LOG2_E)
+
+
+@dataclasses.dataclass(frozen=True)
+class Laplacian(Radial):
+    """exp(−L1/σ), with L1 the sum of absolute differences. None takes σ as the median nonzero L1."""
+
+    _metric = Operation.MANHATTAN
+
+    def _embed(self, table: Table) -> Points:
+        return self._distances(table, 1.0, smooth=False).apply("exponential", -LOG2_E)
+
+
+@dataclasses.dataclass(frozen=True)
+class Matern(Radial):
+    """With s = √(2ν)·r/σ: exp(−s), (1 + s)·exp(−s) or (1 + s + s²/3)·exp(−s).
+
+    Parameters
+    ----------
+    bandwidth
+        σ, as for `Gaussian`.
+    nu
+        The smoothness ν: 0.5, 1.5 or 2.5.
+    """
+
+    nu: float = 1.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}")
+
+    def _embed(self, table: Table) -> Points:
+        distances = self._distances(table, math.sqrt(2 * self.nu), smooth=self.nu > 1)
+        return distances.apply("matern", float(self.nu > 1), (self.nu > 2) / 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class InverseMultiquadric(Radial):
+    """1/√(1 + r²/σ²), with σ as for `Gaussian`."""
+
+    def _embed(self, table: Table) -> Points:
+        return self._distances(table, 1.0, smooth=True).apply("inverse_root")
+
+
+@dataclasses.dataclass(frozen=True)
+class RationalQuadratic(Radial):
+    """(1 + r²/2ασ²)^−α, with σ as for `Gaussian`, which it approaches as `alpha` grows."""
+
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(alpha=check_positive("alpha", self.alpha))
+
+    def _embed(self, table: Table) -> Points:
+        distances = self._distances(table, math.sqrt(0.5), smooth=True)
+        if self.alpha == 1:
+            return distances.apply("reciprocal", 1.0, 1.0)
+        return distances.apply("inverse_power", 1 / self.alpha, -self.alpha)
+
+
+@dataclasses.dataclass(frozen=True)
+class Distance(Kernel):
+    """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC."""
+
+    @property
+    def characteristic(self) -> bool:
+        """Among distributions with a finite mean."""
+        return True
+
+    def _embed(self, table: Table) -> Points:
+        values = numeric_values(table, self)
+        norms = np.linalg.norm(values.astype(np.float64, copy=False), axis=1)
+        return _Distance()._embed(table).minus_offsets(-0.5 * norms)
+
+    def _centred(self, table: Table) -> Kernel:
+        return _Distance()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Distance(Kernel):
+    """−½‖x − y‖."""
+
+    def _embed(self, table: Table) -> Points:
+        return Points.metric(Operation.SQUARED, numeric_values(table, self)).apply("root", -0.5)

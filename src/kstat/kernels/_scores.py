@@ -1,0 +1,103 @@
+"""Normal scores: a monotone map from each numeric column to a standard normal scale."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtri
+
+from kstat import _cpu
+from kstat._input import Table
+from kstat._points import Array
+
+ALL_KNOTS = 1024  # a column with more distinct values keeps only some as knots...
+KNOTS_PER_UNIT = 64  # ...at the ends of score intervals this short, which bounds the error
+DOMINANT_SHARE = 0.99
+LEAVING_CONSTANT = 2.0  # the score of a value that differs from a column that never varied
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """The maps of several columns, end to end: column k owns knots[starts[k]:starts[k + 1]].
+
+    Between knots the map is linear. A value beyond them by `gap` moves on by
+    tails[k, 0] + log(1 + gap / tails[k, 1]).
+    """
+
+    starts: Array
+    knots: Array
+    scores: Array
+    tails: Array
+
+    @staticmethod
+    def from_counts(columns: Sequence[tuple[Array, Array]]) -> "Scores":
+        """From each column's sorted distinct values and their counts."""
+        knots, scores, tails = zip(*(_fit_column(*column) for column in columns), strict=True)
+        starts = np.cumsum([0, *map(len, knots)])
+        return Scores(starts, np.concatenate(knots), np.concatenate(scores), np.array(tails))
+
+    def __call__(self, values: Array, columns: Sequence[int]) -> Array:
+        positions = np.array(columns, np.int64)
+        return _cpu.interpolate(values, positions, self.starts, self.knots, self.scores, self.tails)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scores) and all(
+            np.array_equal(getattr(self, field.name), getattr(other, field.name))
+            for field in dataclasses.fields(self)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.scores.tobytes())
+
+
+def _scores(counts: Array) -> Array:
+    total = counts.sum()
+    scores = ndtri((np.cumsum(counts) - counts / 2) / total)
+    scores -= (scores * counts).sum() / total
+    return scores / np.sqrt((scores * scores * counts).sum() / total)
+
+
+def _thin(scores: Array) -> tuple[Array, Array]:
+    if len(scores) <= ALL_KNOTS:
+        return np.arange(len(scores)), scores
+    changes = np.diff(np.floor(scores * KNOTS_PER_UNIT)) > 0
+    kept = np.flatnonzero(np.r_[True, changes] | np.r_[changes, True])
+    return kept, scores[kept]
+
+
+@functools.lru_cache(maxsize=4)
+def _untied(count: int) -> tuple[Array, Array]:
+    return _thin(_scores(np.ones(count)))
+
+
+def _fit_column(values: Array, counts: Array) -> tuple[Array, Array, tuple[float, float]]:
+    if len(values) < 2:
+        constant = float(values[0]) if len(values) else 0.0
+        return np.array([constant]), np.zeros(1), (LEAVING_CONSTANT, abs(constant) or 1.0)
+    kept, scores = _untied(len(counts)) if counts.max() == 1 else _thin(_scores(counts))
+    knots = values[kept].astype(np.float64)
+    # The slope of the middle half, which no outlier can flatten.
+    low = len(knots) // 4
+    high = len(knots) - 1 - low
+    return knots, scores, (0.0, (knots[high] - knots[low]) / (scores[high] - scores[low]))
+
+
+def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[Array, Array]:
+    """A column's distinct values and counts, from `sample` unless that could miss a rare flag."""
+    cells = sample.floats()[:, column]
+    values, counts = np.unique(cells[cells == cells], return_counts=True)
+    is_subsample = sample.n_rows < sum(table.n_rows for table in tables)
+    if not is_subsample or (len(values) and counts.max() < DOMINANT_SHARE * counts.sum()):
+        return values, counts
+    usual = values[counts.argmax()] if len(values) else 0.0
+    rare, n_usual = [], 0
+    for chunk in (chunk for table in tables for chunk in table.chunks()):
+        cells = chunk.columns([column]).floats()[:, 0].astype(cells.dtype, copy=False)
+        n_usual += int(np.count_nonzero(cells == usual))
+        rare.append(cells[(cells != usual) & (cells == cells)])
+    values, counts = np.unique(np.concatenate(rare), return_counts=True)
+    if not n_usual:
+        return values, counts
+    place = np.searchsorted(values, usual)
+    return np.insert(values, place, usual), np.insert(counts, place, n_usual)

@@ -1,0 +1,121 @@
+"""Kernels with nothing to fit: inner products, equality, and the user's own function."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._options import check_count
+from kstat._points import Array, Operation, Points, Step
+from kstat.kernels._base import Kernel, check_positive, numeric_values
+
+
+def comparable_codes(table: Table) -> Array:
+    """The values, with missing cells equal to each other and to nothing else."""
+    values = table.floats()
+    return np.where(np.isnan(values), np.inf, values) if table.keeps_missing else values
+
+
+@dataclasses.dataclass(frozen=True)
+class Linear(Kernel):
+    """x·y. MMD² is the squared gap between the means, and HSIC the summed squared covariances."""
+
+    @property
+    def characteristic(self) -> bool:
+        return False
+
+    def _embed(self, table: Table) -> Points:
+        return Points.metric(Operation.DOT, numeric_values(table, self))
+
+    def _centred(self, table: Table) -> Kernel:
+        some = table.rows(slice(None, None, max(table.n_rows // 64, 1)))
+        return _Linear(tuple(np.median(numeric_values(some, self), axis=0).tolist()))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Linear(Kernel):
+    """(x − origin)·(y − origin)."""
+
+    origin: tuple[float, ...]
+
+    def _embed(self, table: Table) -> Points:
+        values = numeric_values(table, self)
+        origin = np.asarray(self.origin, dtype=values.dtype, like=values)
+        return Points.metric(Operation.DOT, values - origin)
+
+
+@dataclasses.dataclass(frozen=True)
+class Polynomial(Kernel):
+    """(scale·x·y + offset)^degree, which compares moments up to the degree (at most 64)."""
+
+    degree: int = 2
+    offset: float = 1.0
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(
+            degree=check_count("degree", self.degree, 1, 64),
+            offset=check_positive("offset", self.offset, zero=True),
+            scale=check_positive("scale", self.scale),
+        )
+
+    @property
+    def characteristic(self) -> bool:
+        return False
+
+    def _embed(self, table: Table) -> Points:
+        products = Points.metric(Operation.DOT, numeric_values(table, self), self.scale**0.5)
+        return products.apply("power", self.offset, self.degree)
+
+
+@dataclasses.dataclass(frozen=True)
+class Delta(Kernel):
+    """1 if two rows are equal in every column, else 0. Columns may be of any kind."""
+
+    @property
+    def characteristic(self) -> bool:
+        """On a countable set of values, such as categories."""
+        return True
+
+    def _embed(self, table: Table) -> Points:
+        return Points.metric(Operation.MISMATCH, comparable_codes(table)).apply("indicator")
+
+
+@dataclasses.dataclass(frozen=True)
+class Custom(Kernel):
+    """A kernel computed in Python, block by block, so still in linear memory.
+
+    Parameters
+    ----------
+    function
+        Takes read-only float arrays of shapes (m, d) and (n, d), and returns the (m, n) kernel
+        values. It must be symmetric and positive definite. A categorical column arrives as
+        arbitrary numbers that are equal where the labels are.
+
+    Examples
+    --------
+    >>> overlap = kstat.kernels.Custom(lambda a, b: np.minimum(a, b.T))
+    >>> round(kstat.mmd2([1, 2], [3, 4], kernel=overlap), 12)
+    1.0
+    """
+
+    function: Callable[[Array, Array], Array]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"Custom needs a function of two arrays, not {self.function!r}")
+
+    def _evaluate(self, a: Array, b: Array) -> Array:
+        a, b = a.view(), b.view()
+        a.flags.writeable = b.flags.writeable = False
+        block = np.asarray(self.function(a, b))
+        if block.shape != (len(a), len(b)) or block.dtype.kind not in "biuf":
+            raise ValueError(
+                f"Custom's function got arrays of shapes {a.shape} and {b.shape}, so it must return "
+                f"real numbers of shape {(len(a), len(b))}, not {block.dtype} of shape {block.shape}"
+            )
+        return block
+
+    def _embed(self, table: Table) -> Points:
+        return Points((Step(Operation.GIVEN, function=self._evaluate),), (table.floats(),))

@@ -1,0 +1,8 @@
+"""Methods: which pairs of rows, or which features, a statistic evaluates.
+
+Pass an object as `method=`, or its lower-case name for the default settings.
+"""
+
+from kstat.methods._base import Method
+
+__all__ = ["Method"]

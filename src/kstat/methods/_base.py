@@ -1,0 +1,43 @@
+"""What the statistics and tests ask of a method."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._result import Verdict
+from kstat.kernels import Kernel
+
+
+class Method:
+    """A choice of which pairs or features to evaluate.
+
+    A subclass lists in `_jobs` the calls that it serves, and overrides their hooks. Kernels arrive
+    settled and tables checked; `null` arrives as the user gave it.
+    """
+
+    _jobs: ClassVar[frozenset[str]] = frozenset()
+
+    def _recorded(self) -> Any:
+        """What `result.method` shows."""
+        return self
+
+    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool) -> float:
+        raise AssertionError(self)
+
+    def _mmd_test(
+        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
+    ) -> Verdict:
+        raise AssertionError(self)
+
+    def _hsic(self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+        raise AssertionError(self)
+
+    def _cka(self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+        raise AssertionError(self)
+
+    def _hsic_test(
+        self, kernels: Sequence[Kernel], variables: Sequence[Table], null: Any, rng: np.random.Generator
+    ) -> Verdict:
+        raise AssertionError(self)

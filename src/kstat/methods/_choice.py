@@ -1,0 +1,25 @@
+"""From a `method=` argument to a method."""
+
+from typing import Any
+
+from kstat.methods._base import Method
+from kstat.methods._exact import Exact
+
+BY_NAME: dict[str, type[Method]] = {
+    "auto": Exact,
+    "exact": Exact,
+}
+
+
+def choose_method(method: Any, job: str) -> Method:
+    if isinstance(method, str) and method in BY_NAME:
+        chosen = BY_NAME[method]()
+    else:
+        chosen = method
+    if isinstance(chosen, Method) and job in chosen._jobs:
+        return chosen
+    fitting = [name for name, kind in BY_NAME.items() if job in kind._jobs]
+    raise (ValueError if isinstance(method, (str, Method)) else TypeError)(
+        f"method={method!r} does not apply to {job}; choose from {fitting}, "
+        "by name or as an object from kstat.methods"
+    )

@@ -1,0 +1,8 @@
+"""Nulls: how a statistic becomes a p-value.
+
+Pass an object as `null=`, or its lower-case name for the default settings.
+"""
+
+from kstat.nulls._kinds import Gamma, Null, Permutation, Spectral
+
+__all__ = ["Gamma", "Null", "Permutation", "Spectral"]

@@ -1,0 +1,129 @@
+"""Permute bins of rows between groups, so that one table of kernel sums serves every resample.
+
+Rows are shuffled within their group and cut into bins. Bins of one size form a pool and trade
+places; rows left over form a bin that never moves. Those moves are a subgroup of all relabellings,
+so the level is exact. A group too small for the common bin size gets a pool of finer bins, which
+it shares with some rows of the larger groups.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kstat._points import Array
+from kstat.nulls._kinds import MAX_BINS
+from kstat.nulls._resample import Resampler, table_resampler
+
+DEFAULT_BINS = 256
+BINS_PER_GROUP = 32  # in the Gaussian limit, 16 a group already lose only .03 of power
+PARTNER_BINS = 1024  # for a small group to trade with: two rows then have 500,000 placements
+MAX_GROUPS = 500
+
+
+class Bins(NamedTuple):
+    """In order of group. A pool of −1 marks a bin that never moves."""
+
+    groups: Array
+    sizes: Array
+    pools: Array
+
+    @property
+    def group_sizes(self) -> Array:
+        return np.bincount(self.groups, self.sizes).astype(np.int64)
+
+    def shuffled_rows(self, rng: np.random.Generator) -> Array:
+        """An order for the pooled rows. Bins of sorted input would not be exchangeable."""
+        sizes = self.group_sizes
+        starts = np.cumsum(sizes) - sizes
+        return np.concatenate([at + rng.permutation(n) for at, n in zip(starts, sizes, strict=True)])
+
+
+def _cut(group_sizes: Array, target: int, per_group: int, partners: int) -> Bins:
+    left = group_sizes.astype(np.int64)
+    waiting = np.ones(len(left), bool)
+    pieces = []
+    while waiting.sum() > 1:
+        smallest = int(left[waiting].min())
+        size = math.ceil(left[waiting].sum() / target)
+        finished = waiting
+        if size > 1 and smallest < per_group * size:
+            size = max(smallest // per_group, 1)
+            finished = waiting & (left < 3 * max(smallest, per_group))
+        counts = np.where(finished, left // size, 0)
+        donors = waiting & ~finished
+        if donors.any():
+            # Larger groups that must still be told from each other keep most of their rows.
+            share, most = (1.0, partners) if donors.sum() == 1 else (0.25, partners // 4)
+            share = min(share, most * size / left[donors].sum())
+            counts[donors] = (share * left[donors] / size).astype(np.int64)
+        pieces.append((counts, size))
+        left, waiting = left - counts * size, donors
+    pool_of = [np.full(counts.sum(), pool) for pool, (counts, _) in enumerate(pieces)]
+    size_of = [np.full(counts.sum(), size) for counts, size in pieces]
+    group_of = [np.arange(len(left)).repeat(counts) for counts, _ in pieces]
+    groups = np.concatenate([*group_of, np.flatnonzero(left)])
+    sizes = np.concatenate([*size_of, left[left > 0]])
+    pools = np.concatenate([*pool_of, np.full(np.count_nonzero(left), -1)])
+    order = np.argsort(groups, kind="stable")
+    return Bins(groups[order], sizes[order], pools[order])
+
+
+def plan_bins(group_sizes: Array, bins: int | str) -> Bins:
+    if len(group_sizes) > MAX_GROUPS:
+        raise ValueError(
+            f"{len(group_sizes):,} samples are more than the {MAX_GROUPS} that can be permuted; "
+            "pool them and pass their labels to hsic_test"
+        )
+    target = bins if isinstance(bins, int) else DEFAULT_BINS
+    partners = bins if isinstance(bins, int) else PARTNER_BINS
+    per_group = min(max(target // 8, 2), BINS_PER_GROUP)
+    while True:
+        wanted = max(target, min(2 * per_group * len(group_sizes), MAX_BINS - len(group_sizes)))
+        planned = _cut(group_sizes, wanted, per_group, partners)
+        if len(planned.sizes) <= MAX_BINS + len(group_sizes) or per_group == 1:
+            return planned
+        per_group, partners = per_group // 2, partners // 2
+
+
+def u_centre_table(sums: Array, sizes: Array) -> Array:
+    """Sums of the U-centred matrix by bin, from sums of K without its diagonal."""
+    n = float(sizes.sum())
+    totals = sums.sum(axis=-1)
+    offsets = (totals - sizes * totals.sum(axis=-1, keepdims=True) / (2 * (n - 1))) / (n - 2)
+    centred = sums - offsets[..., :, None] * sizes
+    centred -= sizes[:, None] * offsets[..., None, :]
+    np.einsum("...ii->...i", centred)[...] += 2 * offsets
+    return centred
+
+
+def bin_resampler(
+    sums: Array, bins: Bins, group_weights: Array, rounding: float, size: float = 0.0
+) -> tuple[Resampler, Array]:
+    """Resample Σ group_weights[g, h]·(the U-centred sum between groups g and h).
+
+    `sums` is [output, bin, bin]. Also returns each output's tolerance for ties. `size` is that
+    of any values that were subtracted from the kernel before summing.
+    """
+    rows = bins.group_sizes
+    largest = int(rows.argmax())
+    active = np.ones(len(bins.sizes), bool)
+    diagonal = np.count_nonzero(group_weights) == np.count_nonzero(np.diagonal(group_weights))
+    if not diagonal or 2 * rows[largest] >= rows.sum():
+        # Rows of the table sum to 0, so the largest group follows from the others. That saves
+        # work, and spares a small group the rounding of a large one's sums.
+        edge = group_weights[largest]
+        group_weights = group_weights - edge - edge[:, None] + edge[largest]
+        active = bins.groups != largest
+    order = np.argsort(~active, kind="stable")
+    groups, sizes = bins.groups[active], bins.sizes[active].astype(np.float64)
+    weights = group_weights[np.ix_(groups, groups)]
+    tables = u_centre_table(sums, bins.sizes)[:, order][:, :, order]
+    pools = [np.flatnonzero(bins.pools[order] == pool) for pool in range(bins.pools.max() + 1)]
+
+    # Summation errors add up over all pairs; errors in single kernel values average out.
+    pairs = np.outer(sizes, sizes)
+    spread = 2.0**-46 * (np.abs(weights) * pairs).sum()
+    spread += rounding * math.sqrt((weights * weights * pairs).sum())
+    means = np.abs(sums / np.outer(bins.sizes, bins.sizes)).max(axis=(1, 2))
+    return table_resampler(tables, weights, pools), spread * (means + size)

@@ -1,0 +1,173 @@
+"""What the nulls need to know about a U-centred kernel matrix A, and how to get it in one pass.
+
+A[i, j] = K[i, j] − u[i] − u[j] off the diagonal and 0 on it, with u such that rows sum to 0.
+Unbiased MMD² and HSIC are both multiples of Γ = Σ A[i, j]·B[i, j], whose permutation moments
+depend on each matrix only through S = ΣA², C = ΣA³ and T = tr(A³).
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kstat._points import Array, Moment, Points
+from kstat.gram import _door
+from kstat.nulls._tail import Spectrum
+
+LANDMARKS = 128
+TOP_EIGENVALUES = 16
+
+
+def u_offsets(row_sums: Array) -> Array:
+    """u, from the row sums of K without its diagonal, along the last axis."""
+    n = row_sums.shape[-1]
+    return (row_sums - row_sums.sum(axis=-1, keepdims=True) / (2 * (n - 1))) / (n - 2)
+
+
+def u_inner(product_sum: Array, left_sums: Array, right_sums: Array) -> Array:
+    """Σ A∘B, from the sum of K∘L and the row sums of K and L, all without the diagonal."""
+    return product_sum - 2 * (u_offsets(left_sums) * right_sums).sum(axis=-1)
+
+
+def rounding(points: Points) -> float:
+    """The error of one kernel value, relative to the largest."""
+    return 2.4e-7 if points.dtype == np.float32 else 1e-14
+
+
+class Centred(NamedTuple):
+    """One variable's A. `points` give a positive semidefinite matrix that U-centres to it."""
+
+    points: Points
+    offsets: Array
+    square_sum: float  # S; exactly 0 if A is only rounding noise
+    cube_sum: float  # C
+    row_squares: Array  # about the row sums of A∘A
+    size: float  # of the kernel's values
+
+    @property
+    def noise(self) -> float:
+        """The rounding error of one entry."""
+        return rounding(self.points) * self.size
+
+    @property
+    def effective_rows(self) -> float:
+        """How many rows carry S: n for even weights, m if a rare group of m rows does."""
+        shares = self.row_squares / self.row_squares.sum()
+        return float(1 / (shares * shares).sum())
+
+    def trace(self) -> float:
+        """Of HKH, the ordinary centred matrix."""
+        n = len(self.offsets)
+        own = _door.paired(self.points, self.points)[0].sum()
+        return float((n - 1) / n * (own - 2 * self.offsets.sum()))
+
+    def block(self, rows: Array) -> Array:
+        """A on some rows."""
+        chosen, offsets = self.points[rows], self.offsets[rows]
+        block = _door.matrix(chosen, chosen)[0]
+        block -= offsets[:, None]
+        block -= offsets
+        np.fill_diagonal(block, 0)
+        return block
+
+    def spectrum(self) -> Spectrum:
+        """The eigenvalues of A, up to scale, from a few hundred rows.
+
+        Rows are sampled by their share of S and weighted back, so rare groups are not missed.
+        """
+        n = len(self.offsets)
+        rows, chances = _sample_rows(self.row_squares, 256 if n <= 2048 else 512)
+        block = self.block(rows)
+        if len(rows) < n:
+            block /= np.sqrt(np.outer(chances, chances))
+        return block_spectrum(block)
+
+
+def _sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
+    n = len(importance)
+    if n <= count:
+        return np.arange(n), np.ones(n)
+    # Sorted by importance, a systematic sample is stratified and ignores the order of the rows.
+    order = np.argsort(importance)
+    chances = importance[order] / importance.sum() * 0.75 + 0.25 / n
+    for _ in range(4):
+        chances = np.minimum(chances * (count / chances.sum()), 1.0)
+    taken = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
+    return order[taken], chances[taken]
+
+
+@functools.cache
+def _probes() -> Array:
+    return np.random.default_rng(0).normal(size=(TOP_EIGENVALUES, 512))
+
+
+def block_spectrum(block: Array) -> Spectrum:
+    """The largest eigenvalues of a symmetric block, and equal ones for the rest of S and T."""
+    size = np.abs(block).max()
+    if not size:
+        return Spectrum.flat(1)
+    block = block / size
+    block /= math.sqrt(np.einsum("ij,ij->", block, block))
+    square = _door.matmul(block, block)
+    basis = np.linalg.qr(_door.matmul(square, _probes()[:, : len(block)]))[0].T
+    if len(block) > 256:
+        basis = np.linalg.qr(_door.matmul(square, basis))[0].T
+    top = np.linalg.eigvalsh(_door.matmul(_door.matmul(basis, block), basis))
+    rest_squares = max(1 - (top**2).sum(), 0.0)
+    rest_cubes = np.einsum("ij,ij->", square, block) - (top**3).sum()
+    rest = rest_cubes / max(rest_squares, 1e-12)
+    rest = math.copysign(min(max(abs(rest), 1e-4), np.abs(top).max()), rest)
+    return Spectrum(np.append(top, rest), np.append(np.ones(len(top)), rest_squares / rest**2))
+
+
+def _roughly_centred(points: Points) -> tuple[Points, float]:
+    """Centred on the mean of some landmarks, so that the moments below cancel little."""
+    n = len(points)
+    landmarks = np.arange(min(n, LANDMARKS)) * n // min(n, LANDMARKS)
+    means = _door.moments(points[landmarks], [Moment()], points)[0] / len(landmarks)
+    size = float(np.abs(means).mean())
+    return points.minus_offsets(means - means[landmarks].mean() / 2), size
+
+
+def _summarise(points: Points, size: float, sums: Array, squares: Array, cubes: Array) -> Centred:
+    n, u = len(sums), u_offsets(sums)
+    square_sum = float(u_inner(squares.sum(), sums, sums))
+    size += math.sqrt(squares.sum()) / n
+    if square_sum <= 1e-12 * squares.sum() + (rounding(points) * size * n) ** 2:
+        square_sum = 0.0
+    # Exact but for the term 6·uᵀAu, which is small after the rough centring.
+    cube_sum = (
+        2 * cubes.sum() + 6 * (u * (u * sums - squares)).sum()
+        - (2 * n + 4) * (u**3).sum() + 6 * u.sum() * (u * u).sum()
+    )  # fmt: skip
+    row_squares = np.maximum(squares - sums * sums / (n - 1), 0)
+    return Centred(points, u, square_sum, float(cube_sum), row_squares, size)
+
+
+def centre(*variables: Points) -> tuple[list[Centred], float]:
+    """The summaries of one or two variables on the same rows, and Γ if there are two."""
+    rough = [_roughly_centred(points) for points in variables]
+    wanted = [Moment((v,) * power, power < 3) for v in range(len(rough)) for power in (1, 2, 3)]
+    wanted += [Moment((0, 1))] * (len(rough) == 2)
+    sums = _door.moments(Points.join(*(points for points, _ in rough)), wanted)
+    summaries = [_summarise(*rough[v], *sums[3 * v : 3 * v + 3]) for v in range(len(rough))]
+    return summaries, float(u_inner(2 * sums[6].sum(), sums[0], sums[3])) if len(rough) == 2 else 0.0
+
+
+def permutation_deviation(n: int, left_squares: float, right_squares: float) -> float:
+    """The exact standard deviation of Γ over all row permutations, from each matrix's S."""
+    return math.sqrt(2 * left_squares / (n * (n - 3.0))) * math.sqrt(right_squares)
+
+
+def permutation_skewness(n: int, cubes: tuple[float, float], traces: tuple[float, float]) -> float:
+    """The exact skewness of Γ for n ≥ 6, from each matrix's C and T divided by its S^1.5."""
+    (ca, cb), (ta, tb) = cubes, traces
+    n2, n3, n4, n5, n6 = (float(math.perm(n, k)) for k in range(2, 7))
+    third = (
+        ca * cb * (4 / n2 + 24 / n3 + 56 / n4)
+        + 8 * ta * tb / n3
+        + 24 * (ta - ca) * (tb - cb) / n4
+        + (ta - 2 * ca) * (tb - 2 * cb) * (48 / n5 + 64 / n6)
+    )
+    return third / permutation_deviation(n, 1.0, 1.0) ** 3

@@ -1,0 +1,116 @@
+"""Each kernel's matrix, straight from its definition."""
+
+from typing import Any
+
+import numpy as np
+
+from kstat import kernels
+from kstat._input import Table, label_samples, read_samples
+from kstat._options import require_memory
+from kstat._points import Array
+from kstat.kernels._auto import MISMATCH
+from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values
+from kstat.kernels._choice import settle
+from kstat.kernels._radial import Radial
+from kstat.kernels._scores import Scores
+
+
+def _column_pairs(a: Array, b: Array) -> list[tuple[Array, Array]]:
+    return [(u[:, None], v[None, :]) for u, v in zip(a.T, b.T, strict=True)]
+
+
+def _distance(a: Array, b: Array, bandwidth: Any = 1.0, power: int = 2) -> Array:
+    total = np.zeros((len(a), len(b)))
+    for (u, v), unit in zip(_column_pairs(a, b), np.broadcast_to(bandwidth, a.shape[1]), strict=True):
+        total += np.abs((u - v) / unit) ** power
+    return total ** (1 / power)
+
+
+def _mismatches(a: Array, b: Array) -> Array:
+    total = np.zeros((len(a), len(b)))
+    for u, v in _column_pairs(a, b):
+        total += (u != v) & ~(np.isnan(u) & np.isnan(v))
+    return total
+
+
+def _normal_scores(values: Array, fitted: Scores) -> Array:
+    columns = []
+    for k, column in enumerate(values.T):
+        own = slice(fitted.starts[k], fitted.starts[k + 1])
+        knots, (jump, slope) = fitted.knots[own], fitted.tails[k]
+        gap = column - np.clip(column, knots[0], knots[-1])
+        beyond = np.sign(gap) * (jump + np.log1p(np.abs(gap) / slope))
+        columns.append(np.nan_to_num(np.interp(column, knots, fitted.scores[own]) + beyond))
+    return np.column_stack(columns)
+
+
+def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
+    layout = kernel.layout
+    assert layout is not None
+    assert kernel.bandwidth is not None
+    a, b = (layout.match(table).values.astype(np.float64) for table in (x, y))
+    squared = MISMATCH * _mismatches(a[:, layout.coded], b[:, layout.coded])
+    if layout.scores is not None:
+        a, b = a[:, layout.numeric], b[:, layout.numeric]
+        squared += _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
+        squared += MISMATCH * _mismatches(np.isnan(a), np.isnan(b))
+    return np.exp(-squared / (2 * kernel.bandwidth**2))
+
+
+def _radial(kernel: Radial, a: Array, b: Array) -> Array:
+    if isinstance(kernel, kernels.Laplacian):
+        return np.exp(-_distance(a, b, kernel.bandwidth, power=1))
+    r = _distance(a, b, kernel.bandwidth)
+    match kernel:
+        case kernels.Gaussian():
+            return np.exp(-(r**2) / 2)
+        case kernels.Matern(nu=nu):
+            s = np.sqrt(2 * nu) * r
+            return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[nu] * np.exp(-s)
+        case kernels.InverseMultiquadric():
+            return 1 / np.sqrt(1 + r**2)
+        case kernels.RationalQuadratic(alpha=alpha):
+            return np.exp(-alpha * np.log1p(r**2 / (2 * alpha)))
+    raise TypeError(f"the reference has no formula for {kernel!r}")
+
+
+def _numeric(kernel: kernels.Kernel, a: Array, b: Array) -> Array:
+    match kernel:
+        case Radial():
+            return _radial(kernel, a, b)
+        case kernels.Linear():
+            return a @ b.T
+        case kernels.Polynomial():
+            return (kernel.scale * (a @ b.T) + kernel.offset) ** kernel.degree
+        case kernels.Distance():
+            norms = np.linalg.norm(a, axis=1)[:, None] + np.linalg.norm(b, axis=1)
+            return (norms - _distance(a, b)) / 2
+    raise TypeError(f"the reference has no formula for {kernel!r}")
+
+
+def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
+    """The matrix of a settled kernel."""
+    require_memory(40.0 * x.n_rows * y.n_rows, "the reference's dense matrices")
+    match kernel:
+        case Sum():
+            return dense(kernel.left, x, y) + dense(kernel.right, x, y)
+        case Product():
+            return dense(kernel.left, x, y) * dense(kernel.right, x, y)
+        case Scaled():
+            return kernel.factor * dense(kernel.kernel, x, y)
+        case OnColumns():
+            return dense(kernel.kernel, kernel.select(x), kernel.select(y))
+        case kernels.Auto():
+            return _auto(kernel, x, y)
+        case kernels.Delta():
+            return 1.0 * (_mismatches(x.values, y.values) == 0)
+        case kernels.Custom():
+            block = kernel.function(x.values.astype(np.float64), y.values.astype(np.float64))
+            return np.array(block, np.float64)
+    return _numeric(kernel, *(numeric_values(t, kernel).astype(np.float64) for t in (x, y)))
+
+
+def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise") -> Array:
+    """The matrix K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`."""
+    tables, _ = read_samples(label_samples([x] if y is None else [x, y]), nan_policy, 1)
+    return dense(settle(kernel, tables), tables[0], tables[-1])

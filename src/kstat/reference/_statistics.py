@@ -1,0 +1,64 @@
+"""MMD, HSIC and CKA from whole matrices."""
+
+from typing import Any
+
+import numpy as np
+
+from kstat._input import is_unbiased, read_samples, read_variables
+from kstat._points import Array
+from kstat.kernels._choice import settle, settle_each
+from kstat.reference._kernels import dense
+
+
+def mmd2(
+    x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
+) -> float:
+    """`kstat.mmd2`, as in Gretton et al. (2012), equations 3 and 5."""
+    unbiased = is_unbiased(estimator)
+    (x, y), _ = read_samples({"x": x, "y": y}, nan_policy, 2)
+    kernel = settle(kernel, [x, y])
+    xx, yy, xy = dense(kernel, x, x), dense(kernel, y, y), dense(kernel, x, y)
+    if not unbiased:
+        return float(xx.mean() + yy.mean() - 2 * xy.mean())
+    m, n = xy.shape
+    np.fill_diagonal(xx, 0)
+    np.fill_diagonal(yy, 0)
+    return float(xx.sum() / (m * (m - 1)) + yy.sum() / (n * (n - 1)) - 2 * xy.mean())
+
+
+def double_centre(k: Array) -> Array:
+    """HKH, with H = I − 11ᵀ/n."""
+    return k - k.mean(axis=0) - k.mean(axis=1, keepdims=True) + k.mean()
+
+
+def u_centre(k: Array) -> Array:
+    """The matrix K[i, j] − u[i] − u[j] with a zero diagonal whose rows sum to 0."""
+    n = len(k)
+    k = k - np.diag(np.diagonal(k))
+    u = k.sum(axis=1) / (n - 2) - k.sum() / (2 * (n - 1) * (n - 2))
+    return (k - u - u[:, None]) * (1 - np.eye(n))
+
+
+def _centred(x: Any, y: Any, kernel: Any, unbiased: bool, nan_policy: str) -> list[Array]:
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
+    pairs = zip(settle_each(kernel, variables), variables, strict=True)
+    return [(u_centre if unbiased else double_centre)(dense(k, v, v)) for k, v in pairs]
+
+
+def hsic(
+    x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
+) -> float:
+    """`kstat.hsic`: the inner product of the centred matrices, over n(n − 3) or n²."""
+    unbiased = is_unbiased(estimator)
+    a, b = _centred(x, y, kernel, unbiased, nan_policy)
+    n = len(a)
+    return float((a * b).sum() / (n * (n - 3) if unbiased else n**2))
+
+
+def cka(
+    x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
+) -> float:
+    """`kstat.cka`: the cosine between the centred matrices."""
+    a, b = _centred(x, y, kernel, is_unbiased(estimator), nan_policy)
+    norms = np.linalg.norm(a) * np.linalg.norm(b)
+    return float((a * b).sum() / norms) if norms else 0.0

@@ -1,0 +1,101 @@
+"""Do samples come from the same distribution? Maximum mean discrepancy (MMD)."""
+
+from typing import Any
+
+import numpy as np
+
+from kstat._input import is_unbiased, label_samples, read_samples
+from kstat._result import TestResult
+from kstat.kernels import Kernel
+from kstat.kernels._choice import settle
+from kstat.methods import Method
+from kstat.methods._choice import choose_method
+
+
+def mmd2(
+    x: Any,
+    y: Any,
+    *,
+    kernel: Kernel | None = None,
+    estimator: str = "unbiased",
+    method: str | Method = "exact",
+    nan_policy: str = "raise",
+) -> float:
+    """The squared maximum mean discrepancy between two samples (Gretton et al. 2012).
+
+    The exact method takes time O((m + n)²·d) and memory O((m + n)·d).
+
+    Parameters
+    ----------
+    x, y
+        Rows by columns: arrays, lists, tensors or tables. 1-D means one column, and two tables are
+        matched by column name. Each needs at least two rows; their sizes may differ.
+    kernel
+        From `kstat.kernels`; None means `Auto()`. What it leaves open is fitted on the pooled rows.
+    estimator
+        "unbiased" leaves out each row's pairing with itself. Its mean is 0 when the distributions
+        are equal, so it is then often negative. "biased" is the squared distance between the two
+        kernel means.
+    method
+        Which pairs to evaluate; see `kstat.methods`.
+    nan_policy
+        "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
+
+    Examples
+    --------
+    >>> from kstat.kernels import Gaussian
+    >>> x = np.arange(5.0)
+    >>> round(kstat.mmd2(x, x**2, kernel=Gaussian(2.0)), 6)
+    0.008
+    """
+    chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2)
+    return chosen._mmd2(settle(kernel, samples), samples, unbiased)
+
+
+def mmd_test(
+    x: Any,
+    y: Any,
+    *more: Any,
+    kernel: Kernel | None = None,
+    method: str | Method = "auto",
+    null: Any = "auto",
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> TestResult:
+    """Test whether two or more samples come from one distribution. Rows must be independent.
+
+    The statistic is the unbiased MMD². For more samples it is about the mean of the pairwise
+    values, weighted by the products of the sizes. The default null permutes shuffled bins of rows
+    (Domingo-Enrich, Dwivedi and Mackey 2025): its level is exact, and it adds little to the time
+    of `mmd2`.
+
+    Parameters
+    ----------
+    x, y, *more
+        The samples, as for `mmd2`; at most 500.
+    kernel, method, nan_policy
+        As for `mmd2`.
+    null
+        "auto" is `Permutation()`, whose smallest p-value is 1e-4. `Spectral` reaches further into
+        the tail; see `kstat.nulls`.
+    rng
+        A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 300, 4))
+    >>> kstat.mmd_test(x, 1.5 * y, rng=0).pvalue
+    0.0001
+    """
+    chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
+    samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2)
+    fitted = settle(kernel, samples)
+    return TestResult(
+        **chosen._mmd_test(fitted, samples, null, rng)._asdict(),
+        estimator="unbiased MMD²",
+        kernel=fitted,
+        method=chosen._recorded(),
+        sample_sizes=tuple(sample.n_rows for sample in samples),
+        n_omitted=omitted,
+    )
