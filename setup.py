@@ -70,7 +70,7 @@ def extensions() -> list[Extension]:
 
 
 class BuildExtensions(build_ext):
-    def accepts(self, flags: list[str], source: str = "int probe(void) { return 0; }") -> bool:
+    def accepts(self, flags: list[str], source: str) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "probe.c")
             path.write_text(source)
@@ -89,9 +89,6 @@ class BuildExtensions(build_ext):
             common = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
             # The stages are specialised by inlining them with constant arguments.
             tiles = ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-            # GCC interleaves independent vectors only when told to schedule.
-            scheduling = ["-fschedule-insns", "-fsched-pressure"]
-            tiles += scheduling if self.accepts([*scheduling, "-Werror"]) else []
             openmp = ["-fopenmp"]
         probe = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }"
         if os.environ.get("KSTAT_OPENMP") == "0" or not self.accepts(openmp, probe):

@@ -40,6 +40,19 @@ def all_finite(const floating[:, :] values):
     return total == 0
 
 
+def gather_positive_pairs(double[:, ::1] table):
+    """Move the positive values above the diagonal to the start of the table, and count them."""
+    cdef double* front = &table[0, 0]
+    cdef Py_ssize_t i, j, count = 0
+    cdef double value
+    with nogil:
+        for i in range(table.shape[0]):
+            for j in range(i + 1, table.shape[1]):
+                value = front[count] = table[i, j]
+                count += value > 0
+    return count
+
+
 cdef struct Mapping:
     const char* values
     Py_ssize_t n_rows, row_stride, column_stride, n_columns

@@ -1,6 +1,6 @@
 # Every kernel's formula, as a function of the distance t and two parameters.
 # The CUDA engine reads this file too, so keep to `cdef vec` lines and one `return`.
-from .simd cimport real, splat, vec, vdiffer, vexp2, vlog2_1p, vmin, vpower, vrsqrt
+from .simd cimport real, splat, vabs, vdiffer, vec, vexp2, vlog2_1p, vmin, vpower, vrsqrt, vsqrt
 
 
 cdef inline vec affine(vec t, real a, real b) noexcept nogil:
@@ -12,12 +12,12 @@ cdef inline vec exponential(vec t, real a, real b) noexcept nogil:
 
 
 cdef inline vec root(vec t, real a, real b) noexcept nogil:
-    return splat(a) * t * vrsqrt(t)
+    return splat(a) * vsqrt(t)
 
 
 cdef inline vec matern(vec t, real a, real b) noexcept nogil:
-    cdef vec bounded = vmin(t, splat(1e6))
-    cdef vec r = bounded * vrsqrt(bounded)
+    cdef vec bounded = vmin(vabs(t), splat(1e6))
+    cdef vec r = vsqrt(bounded)
     return (splat(1) + splat(a) * r + splat(b) * bounded) * vexp2(splat(-1.4426950408889634) * r)
 
 
@@ -29,8 +29,8 @@ cdef inline vec reciprocal(vec t, real a, real b) noexcept nogil:
     return splat(1) / (splat(b) + splat(a) * t)
 
 
-cdef inline vec inverse_power(vec t, real a, real b) noexcept nogil:
-    return vexp2(splat(b) * vlog2_1p(vmin(splat(a) * t, splat(1e37))))
+cdef inline vec logarithm(vec t, real a, real b) noexcept nogil:
+    return vlog2_1p(vmin(splat(a) * t, splat(1e37)))
 
 
 cdef inline vec power(vec t, real a, real b) noexcept nogil:

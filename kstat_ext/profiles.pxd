@@ -4,27 +4,14 @@ from .plan cimport Step
 from .simd cimport LANES, load, real, store, vec
 
 
-cdef enum:
-    # Formulas are long chains of dependent operations, so several vectors go through together.
-    # Buffers leave room for the overrun.
-    INTERLEAVE = 4
-
-
 ctypedef vec (*Formula)(vec, real, real) noexcept nogil
 
 
 cdef inline void apply(Formula formula, const Step* step, real* values, Py_ssize_t n) noexcept nogil:
     cdef real a = step.a, b = step.b
-    cdef vec batch[INTERLEAVE]
     cdef Py_ssize_t i
-    cdef int v
-    for i from 0 <= i < n by INTERLEAVE * LANES:
-        for v in range(INTERLEAVE):
-            batch[v] = load(values + i + v * LANES)
-        for v in range(INTERLEAVE):
-            batch[v] = formula(batch[v], a, b)
-        for v in range(INTERLEAVE):
-            store(values + i + v * LANES, batch[v])
+    for i from 0 <= i < n by LANES:
+        store(values + i, formula(load(values + i), a, b))
 
 
 # In the order of FORMULAS in _points.py.
@@ -42,7 +29,7 @@ cdef inline void apply_profile(const Step* step, real* values, Py_ssize_t n) noe
     elif step.index == 5:
         apply(formulas.reciprocal, step, values, n)
     elif step.index == 6:
-        apply(formulas.inverse_power, step, values, n)
+        apply(formulas.logarithm, step, values, n)
     elif step.index == 7:
         apply(formulas.power, step, values, n)
     elif step.index == 8:

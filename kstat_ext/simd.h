@@ -69,7 +69,11 @@ VECTOR_FUNCTION bits to_bits(vec v) { bits b; memcpy(&b, &v, sizeof b); return b
 VECTOR_FUNCTION vec from_bits(bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
 VECTOR_FUNCTION vec pick(bits mask, vec a, vec b) { return from_bits((mask & to_bits(a)) | (~mask & to_bits(b))); }
 VECTOR_FUNCTION vec vabs(vec x) { return from_bits(to_bits(x) & ((word)-1 >> 1)); }
+#if VECTOR_BYTES == 32
+VECTOR_FUNCTION vec vmin(vec a, vec b) { return BY_PRECISION(_mm256_min_pd, _mm256_min_ps)(a, b); }
+#else
 VECTOR_FUNCTION vec vmin(vec a, vec b) { return pick(MASK(a < b), a, b); }
+#endif
 VECTOR_FUNCTION vec vdiffer(vec a, vec b) { return from_bits(MASK(a != b) & to_bits(splat(1))); }
 
 VECTOR_FUNCTION vec horner(vec x, const double *highest_first, int count) {
@@ -130,8 +134,20 @@ VECTOR_FUNCTION vec vrsqrt(vec x) {
     return y + y * error * BY_PRECISION(POLYNOMIAL(error, 0.3125, 0.375, 0.5), splat(0.5));
 }
 
+VECTOR_FUNCTION vec vsqrt(vec x) {
+#if VECTOR_BYTES == 64 /* where the square-root unit is narrower than the vector */
+    return x * vrsqrt(x);
+#else
+    real lanes[LANES];
+    store(lanes, x);
+    for (int i = 0; i < LANES; i++) lanes[i] = BY_PRECISION(sqrt, sqrtf)(lanes[i]);
+    return load(lanes);
+#endif
+}
+
 VECTOR_FUNCTION vec vpower(vec x, real degree) {
-    vec product = x;
-    for (int i = 1; i < (int)degree; i++) product = product * x;
+    vec product = x * x;
+    if (degree < 4) return degree == 1 ? x : degree == 2 ? product : product * x;
+    for (int i = 2; i < (int)degree; i++) product = product * x;
     return product;
 }

@@ -10,7 +10,7 @@ from .plan cimport (
     ADD, COPY, GIVEN, GROUPS, MATRIX, MOMENTS, MULTIPLY, PAIRED, PROFILE,
     Item, Plan, Stages, Step, round_up,
 )
-from .profiles cimport INTERLEAVE, apply_profile
+from .profiles cimport apply_profile
 from .reductions cimport (
     Sums, add_groups, add_moments, carve_sums, close_groups, close_moments, start_sums, write_matrix,
 )
@@ -37,9 +37,7 @@ cdef size_t lay_out(const Plan* plan, char* base, Scratch* scratch) noexcept nog
     scratch.work = <Workspace*>carve(&arena, plan.n_steps * sizeof(Workspace))
     scratch.stack = <real**>carve(&arena, plan.depth * sizeof(real*))
     for i in range(plan.depth):
-        values = <real*>carve(
-            &arena, (scratch.strip * tile_width() + INTERLEAVE * LANES) * sizeof(real)
-        )
+        values = <real*>carve(&arena, scratch.strip * tile_width() * sizeof(real))
         if base != NULL:
             scratch.stack[i] = values
     for i in range(plan.n_steps):

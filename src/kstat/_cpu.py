@@ -113,7 +113,16 @@ def group_sums(
 def moments(
     rows: Points, columns: Points, regions: Array, wanted: Sequence[Moment], report: Report
 ) -> Array:
-    return _run(MOMENTS, rows, columns, regions, (len(wanted), len(columns)), report, moments=wanted)
+    return _run(
+        MOMENTS, rows, columns, regions, (len(wanted), len(columns)), report, moments=wanted
+    )
+
+
+def positive_pairs(points: Points) -> Array:
+    """The positive values among the pairs i < j of a few rows."""
+    n = len(points)
+    table = _run(MATRIX, points, points, np.array([[0, n, 0, n, 1]]), (1, n, n))[0]
+    return table.reshape(-1)[: column_sweeps.gather_positive_pairs(table)]
 
 
 def interpolate(

@@ -1,6 +1,7 @@
 """Read and check what users pass. Everything above this file sees only `Table`."""
 
 import decimal
+import functools
 import hashlib
 import numbers
 from collections.abc import Hashable, Iterator, Sequence
@@ -177,10 +178,9 @@ def _read_series(series: Any, where: str) -> tuple[Array, bool]:
     cells = series.to_list()
     for row in np.flatnonzero(series.is_null().to_numpy()):
         cells[row] = None
-    if dtype in (nw.Categorical, nw.Enum):
+    if dtype in (nw.Categorical, nw.Enum) and any(cell is not None for cell in cells):
         return _encode_labels(cells), True
-    values, categorical = _read_cells(cells, where)
-    return values, categorical or dtype == nw.String
+    return _read_cells(cells, where)
 
 
 def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> Table:
@@ -266,7 +266,9 @@ def _missing_rows(table: Table, nan_policy: str) -> Array | None:
             row, column = divmod(int(forbidden.argmax()), table.n_columns)
             where = f"{table.describe(column)}, row {start + row},"
             if np.isinf(values[row, column]):
-                raise ValueError(f"{where} is infinite; clip it, or set it to NaN and pass nan_policy")
+                raise ValueError(
+                    f"{where} is infinite; clip it, or set it to NaN and pass nan_policy"
+                )
             raise ValueError(
                 f"{where} is missing (NaN, null or masked); pass nan_policy='omit' to drop such "
                 "rows, or nan_policy='keep' to treat missing as a value"
@@ -319,14 +321,16 @@ def read_samples(named: dict[str, Any], nan_policy: str, min_rows: int) -> tuple
     return kept, sum(table.n_rows for table in tables) - sum(table.n_rows for table in kept)
 
 
-def read_variables(named: dict[str, Any], nan_policy: str, min_rows: int) -> tuple[list[Table], int]:
+def read_variables(
+    named: dict[str, Any], nan_policy: str, min_rows: int
+) -> tuple[list[Table], int]:
     """Variables measured on the same rows, and the number of rows omitted."""
     tables = _read_all(named, nan_policy)
     if len({table.n_rows for table in tables}) > 1:
         counts = ", ".join(f"{table.label} has {table.n_rows:,}" for table in tables)
         raise ValueError(f"the variables must have the same number of rows, but {counts}")
     flags = [rows for table in tables if (rows := _missing_rows(table, nan_policy)) is not None]
-    missing = np.stack(flags).any(axis=0) if flags else None
+    missing = functools.reduce(np.logical_or, flags) if flags else None
     kept = [_without(table, missing, min_rows) for table in tables]
     return kept, tables[0].n_rows - kept[0].n_rows
 

@@ -94,7 +94,10 @@ def container_limits(
         ]
         if len(quota) == 2 and quota[0].isdigit():
             cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
-        for path in (root / group / "memory.max", root / "memory" / group / "memory.limit_in_bytes"):
+        for path in (
+            root / group / "memory.max",
+            root / "memory" / group / "memory.limit_in_bytes",
+        ):
             memory = min([memory, *(int(word) for word in _read_words(path) if word.isdigit())])
     return cpus, memory
 
@@ -129,7 +132,7 @@ def require_memory(size: float, purpose: str) -> None:
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share done. Steps inside the block show no bar of their own."""
+    """Yield a function that takes the share done. Steps inside the block show no bar."""
     if not settings.get().progress:
         yield lambda share: None
         return

@@ -21,7 +21,7 @@ FORMULAS = (
     "matern",
     "inverse_root",
     "reciprocal",
-    "inverse_power",
+    "logarithm",
     "power",
     "indicator",
 )
@@ -68,7 +68,9 @@ class Points:
 
     __slots__ = ("arrays", "n_outputs", "steps")
 
-    def __init__(self, steps: tuple[Step, ...], arrays: tuple[Array, ...], n_outputs: int = 1):  # noqa: ANN204
+    def __init__(
+        self, steps: tuple[Step, ...], arrays: tuple[Array, ...], n_outputs: int = 1
+    ) -> None:
         self.steps, self.arrays, self.n_outputs = steps, arrays, n_outputs
 
     @staticmethod

@@ -12,7 +12,7 @@ from kstat._points import Array
 
 
 class Verdict(NamedTuple):
-    """The part of a result that a null supplies."""
+    """The part of a result that a method and its null supply."""
 
     statistic: float
     pvalue: float
@@ -21,6 +21,14 @@ class Verdict(NamedTuple):
     exact_level: bool
     null_distribution: Array | None = None
     details: Mapping[str, Any] = {}
+    standard_error: float | None = None
+    estimator: str | None = None
+    method: Any = None
+
+    def result(self, **facts: Any) -> "TestResult":
+        """Complete the verdict with the facts of the call; what it states itself stands."""
+        stated = {name: value for name, value in self._asdict().items() if value is not None}
+        return TestResult(**{**facts, **stated})
 
     @staticmethod
     def from_tail(statistic: float, log_pvalue: float, null: Any, **details: Any) -> "Verdict":
@@ -67,6 +75,8 @@ class TestResult:
         size; False if that holds approximately.
     null_distribution
         The statistic under each resampling, or None if nothing was resampled.
+    standard_error
+        Of the statistic, where the method estimates one.
     details
         Facts particular to the method and null, such as what was permuted.
     """
@@ -84,6 +94,7 @@ class TestResult:
     n_omitted: int = 0
     exact_level: bool
     null_distribution: Array | None = None
+    standard_error: float | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

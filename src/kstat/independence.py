@@ -21,6 +21,7 @@ def hsic(
     kernel: Kernels = None,
     estimator: str = "unbiased",
     method: str | Method = "exact",
+    rng: Any = None,
     nan_policy: str = "raise",
 ) -> float:
     """The Hilbert–Schmidt independence criterion of two variables on the same rows.
@@ -39,6 +40,8 @@ def hsic(
         then often negative. "biased" is tr(KHLH)/n² (Gretton et al. 2005).
     method
         Which pairs to evaluate; see `kstat.methods`.
+    rng
+        A seed or `numpy.random.Generator`, for the methods that draw rows; "exact" draws none.
     nan_policy
         "raise", "omit" to drop rows missing in either variable, or "keep" to treat missing as a
         value.
@@ -52,7 +55,7 @@ def hsic(
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
     variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
-    return chosen._hsic(settle_each(kernel, variables), variables, unbiased)
+    return chosen._hsic(settle_each(kernel, variables), variables, unbiased, rng)
 
 
 def cka(
@@ -62,6 +65,7 @@ def cka(
     kernel: Kernels = None,
     estimator: str = "unbiased",
     method: str | Method = "exact",
+    rng: Any = None,
     nan_policy: str = "raise",
 ) -> float:
     """Centred kernel alignment: hsic(x, y) / √(hsic(x, x)·hsic(y, y)), in one pass.
@@ -77,7 +81,7 @@ def cka(
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
     variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4)
-    return chosen._cka(settle_each(kernel, variables), variables, unbiased)
+    return chosen._cka(settle_each(kernel, variables), variables, unbiased, rng)
 
 
 def hsic_test(
@@ -115,8 +119,7 @@ def hsic_test(
     chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
     variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4)
     fitted = settle_each(kernel, variables)
-    return TestResult(
-        **chosen._hsic_test(fitted, variables, null, rng)._asdict(),
+    return chosen._hsic_test(fitted, variables, null, rng).result(
         estimator="unbiased HSIC",
         kernel=fitted,
         method=chosen._recorded(),

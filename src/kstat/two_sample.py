@@ -19,6 +19,7 @@ def mmd2(
     kernel: Kernel | None = None,
     estimator: str = "unbiased",
     method: str | Method = "exact",
+    rng: Any = None,
     nan_policy: str = "raise",
 ) -> float:
     """The squared maximum mean discrepancy between two samples (Gretton et al. 2012).
@@ -38,6 +39,8 @@ def mmd2(
         kernel means.
     method
         Which pairs to evaluate; see `kstat.methods`.
+    rng
+        A seed or `numpy.random.Generator`, for the methods that draw rows; "exact" draws none.
     nan_policy
         "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
 
@@ -46,11 +49,11 @@ def mmd2(
     >>> from kstat.kernels import Gaussian
     >>> x = np.arange(5.0)
     >>> round(kstat.mmd2(x, x**2, kernel=Gaussian(2.0)), 6)
-    0.008
+    -0.019825
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
     samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2)
-    return chosen._mmd2(settle(kernel, samples), samples, unbiased)
+    return chosen._mmd2(settle(kernel, samples), samples, unbiased, rng)
 
 
 def mmd_test(
@@ -91,8 +94,7 @@ def mmd_test(
     chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
     samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2)
     fitted = settle(kernel, samples)
-    return TestResult(
-        **chosen._mmd_test(fitted, samples, null, rng)._asdict(),
+    return chosen._mmd_test(fitted, samples, null, rng).result(
         estimator="unbiased MMD²",
         kernel=fitted,
         method=chosen._recorded(),

@@ -1,6 +1,6 @@
 """Sums of a kernel matrix K, in linear memory, for use in other libraries.
 
-Each function takes one sample `x`, for K[i, j] = k(x[i], x[j]), or two, for K[i, j] = k(x[i], y[j]).
+Functions take one sample, for K[i, j] = k(x[i], x[j]), or two, for K[i, j] = k(x[i], y[j]).
 An unsettled kernel is fitted on the pooled rows; pass `kernel.fit(...)` to make sums from separate
 calls add up. Time is quadratic. Results are float64.
 
@@ -38,7 +38,9 @@ def _check_policy(nan_policy: str) -> str:
     return nan_policy
 
 
-def _prepare(x: Any, y: Any, kernel: Kernel | None, nan_policy: str) -> tuple[Points, Points | None]:
+def _prepare(
+    x: Any, y: Any, kernel: Kernel | None, nan_policy: str
+) -> tuple[Points, Points | None]:
     named = label_samples([x] if y is None else [x, y])
     tables, _ = read_samples(named, _check_policy(nan_policy), 1)
     fitted = settle(kernel, tables)
@@ -50,7 +52,9 @@ def _per_row(name: str, values: Any, count: int, most_axes: int) -> Array:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if not 1 <= array.ndim <= most_axes or len(array) != count:
-        raise ValueError(f"{name} has shape {array.shape}, but needs one entry for each of {count} rows")
+        raise ValueError(
+            f"{name} has shape {array.shape}, but needs one entry for each of {count} rows"
+        )
     if not np.isfinite(array).all():
         raise ValueError(f"{name} holds NaN or infinity")
     return np.ascontiguousarray(array.T, dtype=np.float64)
@@ -139,7 +143,12 @@ def row_moments(
 
 
 def group_sums(
-    x: Any, *, groups: Any, kernel: Kernel | None = None, diagonal: bool = True, nan_policy: str = "raise"
+    x: Any,
+    *,
+    groups: Any,
+    kernel: Kernel | None = None,
+    diagonal: bool = True,
+    nan_policy: str = "raise",
 ) -> Array:
     """The table whose entry [a, b] sums K over rows in group a and columns in group b.
 

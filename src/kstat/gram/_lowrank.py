@@ -12,7 +12,7 @@ CANDIDATES = 32  # pivots proposed in each round, so that the columns come from 
 
 
 class Factor(NamedTuple):
-    """K ≈ features @ features.T, where K − that is positive semidefinite with diagonal `residual`."""
+    """K = features @ features.T + a positive semidefinite rest with diagonal `residual`."""
 
     pivots: Array
     features: Array
@@ -48,7 +48,9 @@ def _greedy_cholesky(block: Array, floor: Array, most: int) -> tuple[list[int], 
     return taken, np.tril(np.array(columns).T[taken]) if taken else np.zeros((0, 0))
 
 
-def pivoted_cholesky(points: Points, rank: int, tolerance: float, rng: np.random.Generator) -> Factor:
+def pivoted_cholesky(
+    points: Points, rank: int, tolerance: float, rng: np.random.Generator
+) -> Factor:
     """Factor a positive semidefinite kernel until the residual trace is `tolerance` of the whole.
 
     Pivots are drawn in proportion to the residual diagonal, so they follow the mass of the data

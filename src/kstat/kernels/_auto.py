@@ -38,7 +38,9 @@ class Layout:
                 raise TypeError(f"{table.describe(k)} is {now}, but was {then} when fitted")
         return table
 
-    def squared_distances(self, table: Table, scale: float = 1.0, *, smooth: bool = False) -> Points:
+    def squared_distances(
+        self, table: Table, scale: float = 1.0, *, smooth: bool = False
+    ) -> Points:
         """scale² times the squared distance between rows."""
         table = self.match(table)
         parts = []
@@ -122,12 +124,16 @@ class Auto(Kernel):
     def _embed(self, table: Table) -> Points:
         assert self.layout is not None and self.bandwidth is not None  # noqa: PT018
         scale = math.sqrt(0.5) / self.bandwidth
-        return self.layout.squared_distances(table, scale, smooth=True).apply("exponential", -LOG2_E)
+        return self.layout.squared_distances(table, scale, smooth=True).apply(
+            "exponential", -LOG2_E
+        )
 
     def __repr__(self) -> str:
         shown = [f"categorical={list(self.categorical)}"] * bool(self.categorical)
         if self.bandwidth is not None:
             shown.append(f"bandwidth={self.bandwidth:.6g}")
         if self.layout is not None:
-            shown.append(f"<{len(self.layout.numeric)} numeric, {len(self.layout.coded)} categorical>")
+            shown.append(
+                f"<{len(self.layout.numeric)} numeric, {len(self.layout.coded)} categorical>"
+            )
         return f"Auto({', '.join(shown)})"

@@ -23,7 +23,7 @@ def fitting_rows(tables: Sequence[Table]) -> Table:
 
 def hash_rows(keys: Array) -> Array:
     """Equal rows get equal 64-bit hashes, and others almost never do."""
-    salts = np.random.default_rng(0).integers(2**63, size=keys.shape[1], dtype=np.uint64) * 2 + 1
+    salts = np.cumprod(np.full(keys.shape[1], 0x9E3779B97F4A7C15, np.uint64))  # odd, and distinct
     salts = np.asarray(salts, like=keys)
     step = max(2**16 // keys.shape[1], 1)
     hashes = []
@@ -49,7 +49,10 @@ def _rows_unlike(usual: Table, tables: Sequence[Table], count: int) -> list[Tabl
         if unlike.n_rows:
             found.append(unlike)
     rare = pool(found) if found else usual
-    return [usual, rare.rows(representative_rows(rare.values, count)) if rare.n_rows > count else rare]
+    return [
+        usual,
+        rare.rows(representative_rows(rare.values, count)) if rare.n_rows > count else rare,
+    ]
 
 
 def median_distance(
@@ -57,16 +60,16 @@ def median_distance(
 ) -> float:
     """The median over the pairs of `chosen` rows that differ, or 1 if no rows of `tables` do.
 
-    `distances` embeds rows so that the engine gives their distance in `unit`, or for SQUARED its square.
+    `distances` embeds rows under a metric whose value is their distance in `unit`, or its square.
     """
     points = distances(chosen).astype(np.float64)
     squared = points.steps[0].operation != Operation.MANHATTAN
-    table = _cpu.matrix(points, points)[0]
-    pairs = table[np.tri(len(table), k=-1, dtype=bool) & (table > 0)]
-    if len(pairs) < _FEW_DIFFERING * len(table) and len(table) < sum(t.n_rows for t in tables):
+    pairs, n = _cpu.positive_pairs(points), chosen.n_rows
+    if len(pairs) < _FEW_DIFFERING * n and n < sum(table.n_rows for table in tables):
         # Nearly all rows are one row, so nearly all nonzero distances are from it to a rare one.
-        usual = chosen.rows(np.count_nonzero(table, axis=1).argmin(keepdims=True))
-        points = distances(pool(_rows_unlike(usual, tables, len(table)))).astype(np.float64)
+        differing = np.count_nonzero(_cpu.matrix(points, points)[0], axis=1)
+        usual = chosen.rows(differing.argmin(keepdims=True))
+        points = distances(pool(_rows_unlike(usual, tables, n))).astype(np.float64)
         pairs = _cpu.matrix(points[:1], points)[0, 0]
         pairs = pairs[pairs > 0]
     if not len(pairs):

@@ -28,7 +28,9 @@ class Radial(Kernel):
         if self.bandwidth is None:
             return
         if np.ndim(self.bandwidth) == 0:
-            single = self.bandwidth[()] if isinstance(self.bandwidth, np.ndarray) else self.bandwidth
+            single = (
+                self.bandwidth[()] if isinstance(self.bandwidth, np.ndarray) else self.bandwidth
+            )
             self._set(bandwidth=check_positive("bandwidth", single))
         else:
             self._set(bandwidth=tuple(check_positive("bandwidth", b) for b in self.bandwidth))
@@ -84,7 +86,7 @@ class Gaussian(Radial):
 
 @dataclasses.dataclass(frozen=True)
 class Laplacian(Radial):
-    """exp(−L1/σ), with L1 the sum of absolute differences. None takes σ as the median nonzero L1."""
+    """exp(−L1/σ), with L1 the sum of absolute differences. σ defaults to the median L1."""
 
     _metric = Operation.MANHATTAN
 
@@ -138,7 +140,7 @@ class RationalQuadratic(Radial):
         distances = self._distances(table, math.sqrt(0.5), smooth=True)
         if self.alpha == 1:
             return distances.apply("reciprocal", 1.0, 1.0)
-        return distances.apply("inverse_power", 1 / self.alpha, -self.alpha)
+        return distances.apply("logarithm", 1 / self.alpha).apply("exponential", -self.alpha)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -112,8 +112,9 @@ class Custom(Kernel):
         block = np.asarray(self.function(a, b))
         if block.shape != (len(a), len(b)) or block.dtype.kind not in "biuf":
             raise ValueError(
-                f"Custom's function got arrays of shapes {a.shape} and {b.shape}, so it must return "
-                f"real numbers of shape {(len(a), len(b))}, not {block.dtype} of shape {block.shape}"
+                f"Custom's function got arrays of shapes {a.shape} and {b.shape}, so it "
+                f"must return real numbers of shape {(len(a), len(b))}, "
+                f"not {block.dtype} of shape {block.shape}"
             )
         return block
 

@@ -14,16 +14,16 @@ class Method:
     """A choice of which pairs or features to evaluate.
 
     A subclass lists in `_jobs` the calls that it serves, and overrides their hooks. Kernels arrive
-    settled and tables checked; `null` arrives as the user gave it.
+    settled and tables checked; `null`, and the `rng` of a statistic, arrive as the user gave them.
     """
 
     _jobs: ClassVar[frozenset[str]] = frozenset()
 
     def _recorded(self) -> Any:
-        """What `result.method` shows."""
+        """What `result.method` shows, unless the verdict says."""
         return self
 
-    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool) -> float:
+    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
         raise AssertionError(self)
 
     def _mmd_test(
@@ -31,13 +31,21 @@ class Method:
     ) -> Verdict:
         raise AssertionError(self)
 
-    def _hsic(self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+    def _hsic(
+        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
+    ) -> float:
         raise AssertionError(self)
 
-    def _cka(self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+    def _cka(
+        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
+    ) -> float:
         raise AssertionError(self)
 
     def _hsic_test(
-        self, kernels: Sequence[Kernel], variables: Sequence[Table], null: Any, rng: np.random.Generator
+        self,
+        kernels: Sequence[Kernel],
+        variables: Sequence[Table],
+        null: Any,
+        rng: np.random.Generator,
     ) -> Verdict:
         raise AssertionError(self)

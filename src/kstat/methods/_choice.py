@@ -12,10 +12,7 @@ BY_NAME: dict[str, type[Method]] = {
 
 
 def choose_method(method: Any, job: str) -> Method:
-    if isinstance(method, str) and method in BY_NAME:
-        chosen = BY_NAME[method]()
-    else:
-        chosen = method
+    chosen = BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method
     if isinstance(chosen, Method) and job in chosen._jobs:
         return chosen
     fitting = [name for name, kind in BY_NAME.items() if job in kind._jobs]

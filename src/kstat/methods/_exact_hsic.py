@@ -25,7 +25,7 @@ from kstat.nulls._pairing import is_coarse, permute_pairing
 from kstat.nulls._tail import Spectrum, gamma_log_tail
 
 # The spectral tail is trusted within these limits; benchmarks/calibration.py checks them.
-MIN_EFFECTIVE_ROWS = 40
+MIN_EFFECTIVE_ROWS = 64
 MIN_SHARED_ROWS = 10  # expected to be effective in both variables
 MAX_EXCESS_SKEWNESS = 0.1
 
@@ -38,20 +38,24 @@ def hsic_from_sums(product_sum: float, row_sums: Array, own: Array | None = None
     """From ΣK∘L and the [2, n] row sums, without the diagonals. Biased, given those diagonals."""
     n = row_sums.shape[1]
     if own is None:
-        return float(u_inner(np.float64(product_sum), *row_sums)) / (n * (n - 3))
+        return float(u_inner(np.array(product_sum), *row_sums)) / (n * (n - 3))
     left, right = (row_sums + own) / n
     joint = (product_sum + (own[0] * own[1]).sum()) / n**2
     return max(float(joint - 2 * (left * right).mean() + left.mean() * right.mean()), 0.0)
 
 
-def statistic(kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+def statistic(
+    kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
+) -> float:
     points = Points.join(*_embed(kernels, variables))
     sums = _door.moments(points, [Moment((0,), True), Moment((1,), True), Moment((0, 1))])
     own = None if unbiased else _door.paired(points, points)
     return hsic_from_sums(2 * sums[2].sum(), sums[:2], own)
 
 
-def alignment(kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool) -> float:
+def alignment(
+    kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
+) -> float:
     (left, right), gamma = centre(*_embed(kernels, variables))
     products = [gamma, left.square_sum, right.square_sum]
     if not unbiased:
@@ -80,7 +84,9 @@ def _trusted_spectrum(left: Centred, right: Centred) -> Spectrum | None:
     return limit if skewness - limit.skewness <= MAX_EXCESS_SKEWNESS else None
 
 
-def calibrate(left: Centred, right: Centred, gamma: float, null: Any, rng: np.random.Generator) -> Verdict:
+def calibrate(
+    left: Centred, right: Centred, gamma: float, null: Any, rng: np.random.Generator
+) -> Verdict:
     """The test of Γ. `null` is an object, or None for the default."""
     n = len(left.offsets)
     value = gamma / (n * (n - 3))
@@ -92,7 +98,9 @@ def calibrate(left: Centred, right: Centred, gamma: float, null: Any, rng: np.ra
         shape = (left.trace() * right.trace() / (n - 1) / deviation) ** 2
         return Verdict.from_tail(value, gamma_log_tail(z, shape), null, z=z)
     if isinstance(null, Spectral):
-        return Verdict.from_tail(value, left.spectrum().times(right.spectrum()).log_tail(z), null, z=z)
+        return Verdict.from_tail(
+            value, left.spectrum().times(right.spectrum()).log_tail(z), null, z=z
+        )
     if null is None and not is_coarse(left, right) and (limit := _trusted_spectrum(left, right)):
         return Verdict.from_tail(value, limit.log_tail(z), Spectral(), z=z)
     verdict = permute_pairing(left, right, z, null or Permutation(), rng, hurry=null is None)

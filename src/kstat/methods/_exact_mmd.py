@@ -12,7 +12,7 @@ from kstat.gram import _door
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
 from kstat.nulls import Gamma, Permutation, Spectral
-from kstat.nulls._bins import bin_resampler, plan_bins, u_centre_table
+from kstat.nulls._bins import Bins, bin_resampler, plan_bins, u_centre_table
 from kstat.nulls._centred import centre, permutation_deviation, rounding
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._tail import Spectrum, gamma_log_tail
@@ -26,7 +26,7 @@ def mmd2_from_sums(sums: Array, m: int, n: int, own: Array | None = None) -> flo
     return max(float((xx + own[0]) / m**2 + (yy + own[1]) / n**2 - 2 * xy / (m * n)), 0.0)
 
 
-def statistic(kernel: Kernel, samples: Sequence[Table], unbiased: bool) -> float:
+def statistic(kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
     m, n = (sample.n_rows for sample in samples)
     points = centred_points(kernel, pool(samples))
     own = None if unbiased else np.add.reduceat(_door.paired(points, points)[0], [0, m])
@@ -61,6 +61,15 @@ def _approximate(points: Points, sizes: Array, null: Spectral | Gamma) -> Verdic
     return Verdict.from_tail(gamma * _scale(sizes), log_pvalue, null, z=z)
 
 
+def permute_bins(
+    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: np.random.Generator
+) -> Verdict:
+    """The test from [output, bin, bin] kernel sums that leave out each row's pair with itself."""
+    resampler, tolerance = bin_resampler(sums, bins, group_weights(bins.group_sizes), rounding)
+    permuted = "rows" if bins.sizes.max() == 1 else "bins"
+    return resampler.verdict(tolerance[0], null, rng, permuted=permuted, bins=len(bins.sizes))
+
+
 def test(kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator) -> Verdict:
     null = choose_null(null, (Permutation, Spectral, Gamma), "mmd_test") or Permutation()
     sizes = np.array([sample.n_rows for sample in samples])
@@ -68,7 +77,4 @@ def test(kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Gen
         return _approximate(centred_points(kernel, pool(samples)), sizes, null)
     bins = plan_bins(sizes, null.bins)
     points = centred_points(kernel, pool(samples, bins.shuffled_rows(rng)))
-    sums = _door.group_sums(points, bins.sizes)
-    resampler, tolerance = bin_resampler(sums, bins, group_weights(sizes), rounding(points))
-    permuted = "rows" if bins.sizes.max() == 1 else "bins"
-    return resampler.verdict(tolerance[0], null, rng, permuted=permuted, bins=len(bins.sizes))
+    return permute_bins(_door.group_sums(points, bins.sizes), bins, rounding(points), null, rng)

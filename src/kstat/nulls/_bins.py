@@ -36,7 +36,9 @@ class Bins(NamedTuple):
         """An order for the pooled rows. Bins of sorted input would not be exchangeable."""
         sizes = self.group_sizes
         starts = np.cumsum(sizes) - sizes
-        return np.concatenate([at + rng.permutation(n) for at, n in zip(starts, sizes, strict=True)])
+        return np.concatenate(
+            [at + rng.permutation(n) for at, n in zip(starts, sizes, strict=True)]
+        )
 
 
 def _cut(group_sizes: Array, target: int, per_group: int, partners: int) -> Bins:

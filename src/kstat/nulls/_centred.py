@@ -5,7 +5,6 @@ Unbiased MMD² and HSIC are both multiples of Γ = Σ A[i, j]·B[i, j], whose pe
 depend on each matrix only through S = ΣA², C = ΣA³ and T = tr(A³).
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from kstat.nulls._tail import Spectrum
 
 LANDMARKS = 128
 TOP_EIGENVALUES = 16
+WELL_EXPLAINED = 0.96  # a share of S beyond which the other eigenvalues add no skewness to speak of
 
 
 def u_offsets(row_sums: Array) -> Array:
@@ -64,10 +64,8 @@ class Centred(NamedTuple):
 
     def block(self, rows: Array) -> Array:
         """A on some rows."""
-        chosen, offsets = self.points[rows], self.offsets[rows]
+        chosen = self.points[rows].minus_offsets(self.offsets[rows])
         block = _door.matrix(chosen, chosen)[0]
-        block -= offsets[:, None]
-        block -= offsets
         np.fill_diagonal(block, 0)
         return block
 
@@ -80,7 +78,8 @@ class Centred(NamedTuple):
         rows, chances = _sample_rows(self.row_squares, 256 if n <= 2048 else 512)
         block = self.block(rows)
         if len(rows) < n:
-            block /= np.sqrt(np.outer(chances, chances))
+            block *= chances**-0.5
+            block *= chances[:, None] ** -0.5
         return block_spectrum(block)
 
 
@@ -97,25 +96,35 @@ def _sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
     return order[taken], chances[taken]
 
 
-@functools.cache
-def _probes() -> Array:
-    return np.random.default_rng(0).normal(size=(TOP_EIGENVALUES, 512))
+def _eigenvalues_within(block: Array, basis: Array) -> tuple[Array, Array]:
+    """Eigenvalue estimates from the span of the rows of `basis`, and the block times that span."""
+    # Products this small run on one BLAS thread, so their bits are fixed.
+    lengths, axes = np.linalg.eigh(basis @ basis.T)
+    kept = lengths > 1e-10 * lengths[-1]
+    basis = (axes[:, kept] / np.sqrt(lengths[kept])).T @ basis
+    images = _door.matmul(block, basis).T
+    quotients, axes = np.linalg.eigh(images @ basis.T)
+    images = axes.T @ images
+    return np.copysign(np.sqrt((images * images).sum(axis=1)), quotients), images
 
 
 def block_spectrum(block: Array) -> Spectrum:
-    """The largest eigenvalues of a symmetric block, and equal ones for the rest of S and T."""
-    size = np.abs(block).max()
+    """The largest eigenvalues of a symmetric block, and equal ones for the rest; their S is 1."""
+    row_squares = np.einsum("ij,ij->i", block, block)
+    size = math.sqrt(row_squares.sum())
     if not size:
         return Spectrum.flat(1)
-    block = block / size
-    block /= math.sqrt(np.einsum("ij,ij->", block, block))
-    square = _door.matmul(block, block)
-    basis = np.linalg.qr(_door.matmul(square, _probes()[:, : len(block)]))[0].T
-    if len(block) > 256:
-        basis = np.linalg.qr(_door.matmul(square, basis))[0].T
-    top = np.linalg.eigvalsh(_door.matmul(_door.matmul(basis, block), basis))
+    places = (np.arange(TOP_EIGENVALUES) + 0.5) / TOP_EIGENVALUES * size**2
+    top, images = _eigenvalues_within(block, block[np.searchsorted(np.cumsum(row_squares), places)])
+    rest_cubes = 0.0
+    if (top**2).sum() < WELL_EXPLAINED * size**2:
+        block = block / size
+        square = _door.matmul(block.astype(np.float32), block.astype(np.float32))
+        top = _eigenvalues_within(block, _door.matmul(square, images / size).T)[0]
+        rest_cubes = np.einsum("ij,ij->", square, block) - (top**3).sum()
+    else:
+        top /= size
     rest_squares = max(1 - (top**2).sum(), 0.0)
-    rest_cubes = np.einsum("ij,ij->", square, block) - (top**3).sum()
     rest = rest_cubes / max(rest_squares, 1e-12)
     rest = math.copysign(min(max(abs(rest), 1e-4), np.abs(top).max()), rest)
     return Spectrum(np.append(top, rest), np.append(np.ones(len(top)), rest_squares / rest**2))
@@ -139,7 +148,7 @@ def _summarise(points: Points, size: float, sums: Array, squares: Array, cubes: 
     # Exact but for the term 6·uᵀAu, which is small after the rough centring.
     cube_sum = (
         2 * cubes.sum() + 6 * (u * (u * sums - squares)).sum()
-        - (2 * n + 4) * (u**3).sum() + 6 * u.sum() * (u * u).sum()
+        - (2 * n + 4) * (u * u * u).sum() + 6 * u.sum() * (u * u).sum()
     )  # fmt: skip
     row_squares = np.maximum(squares - sums * sums / (n - 1), 0)
     return Centred(points, u, square_sum, float(cube_sum), row_squares, size)
@@ -152,7 +161,9 @@ def centre(*variables: Points) -> tuple[list[Centred], float]:
     wanted += [Moment((0, 1))] * (len(rough) == 2)
     sums = _door.moments(Points.join(*(points for points, _ in rough)), wanted)
     summaries = [_summarise(*rough[v], *sums[3 * v : 3 * v + 3]) for v in range(len(rough))]
-    return summaries, float(u_inner(2 * sums[6].sum(), sums[0], sums[3])) if len(rough) == 2 else 0.0
+    return summaries, float(u_inner(2 * sums[6].sum(), sums[0], sums[3])) if len(
+        rough
+    ) == 2 else 0.0
 
 
 def permutation_deviation(n: int, left_squares: float, right_squares: float) -> float:

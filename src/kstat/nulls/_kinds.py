@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from kstat._options import check_count, require_memory
 
@@ -66,7 +66,7 @@ def choose_null(null: Any, allowed: Sequence[type[Null]], test: str) -> Null | N
     if isinstance(null, str) and (name := null.replace("_", "")) in by_name:
         return by_name[name]()
     if isinstance(null, tuple(allowed)):
-        return null
+        return cast(Null, null)
     raise (ValueError if isinstance(null, (str, Null)) else TypeError)(
         f"null={null!r} does not apply to {test}; choose from {['auto', *by_name]}, "
         "by name or as an object from kstat.nulls"

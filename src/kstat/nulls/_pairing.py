@@ -58,7 +58,12 @@ def _shuffle_rows(
 
 
 def _relabel_bins(
-    labels: Centred, codes: Array, other: Centred, null: Permutation, rng: np.random.Generator, hurry: bool
+    labels: Centred,
+    codes: Array,
+    other: Centred,
+    null: Permutation,
+    rng: np.random.Generator,
+    hurry: bool,
 ) -> Verdict:
     """The k-sample test of `other` between the distinct values of `labels`."""
     n, sizes = len(codes), np.bincount(codes)
@@ -68,7 +73,9 @@ def _relabel_bins(
     bins = plan_bins(sizes, null.bins)
     sums = _door.group_sums(other.points[by_level[bins.shuffled_rows(rng)]], bins.sizes)
     resampler, tolerance = bin_resampler(sums, bins, weights, rounding(other.points), other.size)
-    return resampler.verdict(tolerance[0], null, rng, hurry=hurry, permuted="bins", bins=len(bins.sizes))
+    return resampler.verdict(
+        tolerance[0], null, rng, hurry=hurry, permuted="bins", bins=len(bins.sizes)
+    )
 
 
 def _principal_features(variable: Centred, rng: np.random.Generator) -> Array:
@@ -87,15 +94,22 @@ def _captured(variable: Centred, features: Array) -> float:
 
 
 def _shuffle_features(
-    left: Centred, right: Centred, z: float, null: Permutation, rng: np.random.Generator, hurry: bool
+    left: Centred,
+    right: Centred,
+    z: float,
+    null: Permutation,
+    rng: np.random.Generator,
+    hurry: bool,
 ) -> Verdict:
     n = len(left.offsets)
     count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), 16)
     a, b = (_principal_features(variable, rng)[:, :count] for variable in (left, right))
     resampler = feature_resampler(a / math.sqrt(n * (n - 3)), b)
     tolerance = 2.0**-46 * (a * a).sum() * (b * b).sum() / (n * (n - 3))
-    tolerance += 100 * max(rounding(left.points), rounding(right.points)) * (
-        math.sqrt(left.square_sum) * math.sqrt(right.square_sum) / n / (n * (n - 3))
+    tolerance += (
+        100
+        * max(rounding(left.points), rounding(right.points))
+        * (math.sqrt(left.square_sum) * math.sqrt(right.square_sum) / n / (n * (n - 3)))
     )
     verdict = resampler.verdict(tolerance, null, rng, hurry=hurry, permuted="features")
     if min(_captured(left, a), _captured(right, b)) >= WELL_CAPTURED:
@@ -108,7 +122,12 @@ def _shuffle_features(
 
 
 def permute_pairing(
-    left: Centred, right: Centred, z: float, null: Permutation, rng: np.random.Generator, hurry: bool
+    left: Centred,
+    right: Centred,
+    z: float,
+    null: Permutation,
+    rng: np.random.Generator,
+    hurry: bool,
 ) -> Verdict:
     """An exact test. `z` is the statistic over its permutation standard deviation."""
     n = len(left.offsets)

@@ -40,7 +40,7 @@ class Resampler(NamedTuple):
         return self._run([], np.zeros(1, np.uint64), 1)[0]
 
     def draw(self, count: int, rng: np.random.Generator, stop_at: float | None = None) -> Array:
-        """[draw, output]. With `stop_at`, ends when the first output has reached it often enough."""
+        """[draw, output]. With `stop_at`, ends once output 0 has reached it often enough."""
         seeds = rng.integers(2**64, size=count, dtype=np.uint64)
         terms = self.terms + 4 * self.size
         threads = thread_count() if terms * count > 1e6 else 1
@@ -69,7 +69,7 @@ class Resampler(NamedTuple):
         hurry: bool = False,
         **details: Any,
     ) -> Verdict:
-        """The permutation test of the first output. Ties within `tolerance` count against rejection."""
+        """The permutation test of output 0. Ties within `tolerance` count against rejection."""
         observed = float(self.observed()[0])
         stop_early = hurry or self.terms * null.n_resamples > LONG_RUN
         draws = self.draw(null.n_resamples, rng, observed - tolerance if stop_early else None)[:, 0]

@@ -24,7 +24,7 @@ class Spectrum(NamedTuple):
         return Spectrum(*(np.outer(a, b).ravel() for a, b in zip(self, other, strict=True)))
 
     def power_sum(self, power: int) -> float:
-        return float((self.counts * self.weights**power).sum())
+        return float((self.counts * math.prod([self.weights] * power)).sum())
 
     @property
     def skewness(self) -> float:

@@ -21,7 +21,9 @@ def _column_pairs(a: Array, b: Array) -> list[tuple[Array, Array]]:
 
 def _distance(a: Array, b: Array, bandwidth: Any = 1.0, power: int = 2) -> Array:
     total = np.zeros((len(a), len(b)))
-    for (u, v), unit in zip(_column_pairs(a, b), np.broadcast_to(bandwidth, a.shape[1]), strict=True):
+    for (u, v), unit in zip(
+        _column_pairs(a, b), np.broadcast_to(bandwidth, a.shape[1]), strict=True
+    ):
         total += np.abs((u - v) / unit) ** power
     return total ** (1 / power)
 
@@ -52,7 +54,9 @@ def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
     squared = MISMATCH * _mismatches(a[:, layout.coded], b[:, layout.coded])
     if layout.scores is not None:
         a, b = a[:, layout.numeric], b[:, layout.numeric]
-        squared += _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
+        squared += (
+            _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
+        )
         squared += MISMATCH * _mismatches(np.isnan(a), np.isnan(b))
     return np.exp(-squared / (2 * kernel.bandwidth**2))
 

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+ENGINE = $(wildcard kstat_ext/*) setup.py pyproject.toml
+
+.PHONY: demo test lint bench calibrate packaging clean
+
+demo: $(VENV)/installed
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/installed $(VENV)/group-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint kstat_ext/*.pyx kstat_ext/*.pxd
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# These two variables hold NumPy to slower code on some machines, which would flatter the ratios.
+bench: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest benchmarks $(ARGS)
+
+calibrate: $(VENV)/installed $(VENV)/group-test
+	$(BIN)/python benchmarks/calibration.py $(ARGS)
+
+packaging: $(VENV)/group-lint
+	PYTHON=$(BIN)/python bash .ci/packaging
+
+clean:
+	rm -rf build dist src/*.egg-info src/kstat/_ext/*.so $(VENV)/installed
+
+$(VENV)/created:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+$(VENV)/installed: $(VENV)/created $(ENGINE)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/group-%: $(VENV)/created pyproject.toml
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@

@@ -1,0 +1,175 @@
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from support import assert_close
+
+import kstat
+from kstat.kernels import Gaussian
+
+CALLS = [kstat.mmd2, kstat.mmd_test, kstat.hsic, kstat.cka, kstat.hsic_test]
+
+
+def memory_mapped(array, folder):
+    np.save(folder / "array.npy", array)
+    return np.load(folder / "array.npy", mmap_mode="r")
+
+
+FORMS = {
+    "list": lambda a, _: a.tolist(),
+    "fortran": lambda a, _: np.asfortranarray(a),
+    "strided": lambda a, _: np.repeat(a, 2, axis=1)[:, ::2],
+    "reversed": lambda a, _: a[::-1].copy()[::-1],
+    "big-endian": lambda a, _: a.astype(">f8"),
+    "unaligned": lambda a, _: np.frombuffer(b"\0" + a.tobytes(), offset=1).reshape(a.shape),
+    "uint8": lambda a, _: a.astype("u1"),
+    "int64": lambda a, _: a.astype("i8"),
+    "longdouble": lambda a, _: a.astype(np.longdouble),
+    "float16": lambda a, _: a.astype("f2"),
+    "object": lambda a, _: a.astype(object),
+    "decimal": lambda a, _: [[decimal.Decimal(v) for v in row] for row in a],
+    "masked": lambda a, _: np.ma.array(a),
+    "memmap": memory_mapped,
+    "pandas": lambda a, _: pd.DataFrame(a),
+    "nullable": lambda a, _: pd.DataFrame(a).astype("Int64"),
+    "polars": lambda a, _: pl.DataFrame(a),
+    "arrow": lambda a, _: pa.table(dict(zip("abc", a.T, strict=True))),
+    "tensor": lambda a, _: pytest.importorskip("torch").tensor(a, requires_grad=True),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_value(g, form, tmp_path):
+    x, y = g.integers(200, size=(2, 60, 3)).astype(float)
+    x.flags.writeable = False
+    given = FORMS[form](x, tmp_path)
+    for kernel in (None, Gaussian()):
+        for call in (kstat.mmd2, kstat.hsic):
+            expected = call(x, y, kernel=kernel)
+            assert_close(
+                call(given, y, kernel=kernel),
+                expected,
+                dtype="float32" if form == "float16" else "float64",
+            )
+
+
+def test_categories_in_every_form(g):
+    labels, numbers = g.choice(["a", "b", "c"], 80).tolist(), g.normal(size=80)
+    columns = {"kind": labels, "size": numbers}
+    forms = [
+        pd.DataFrame(columns),
+        pd.DataFrame(columns).astype({"kind": "category"}),
+        pd.DataFrame(columns).astype(object),
+        pl.DataFrame(columns),
+        pl.DataFrame(columns).cast({"kind": pl.Categorical}),
+        pa.table(columns),
+        [list(row) for row in zip(labels, numbers, strict=True)],
+    ]
+    coded = np.c_[[ord(label) for label in labels], numbers]
+    expected = kstat.mmd2(coded[:30], coded[30:], kernel=kstat.kernels.Auto(categorical=0))
+    for first, second in zip(forms, forms[1:] + forms[:1], strict=True):
+        assert_close(kstat.mmd2(first[:30], second[30:]), expected)
+
+
+def test_tables_are_matched_by_name(g):
+    x, y = (
+        pd.DataFrame(g.normal(size=(30, 2)) + np.array([0, 5]), columns=["a", "b"])
+        for _ in range(2)
+    )
+    assert kstat.mmd2(x, y[["b", "a"]]) == kstat.mmd2(x, y)
+    assert kstat.mmd2(x.a, y.b) == kstat.mmd2(x.a.to_numpy(), y.b.to_numpy())
+    with pytest.raises(ValueError, match=r"only y has \['c'\], only x has \['b'\]"):
+        kstat.mmd2(x, y.rename(columns={"b": "c"}))
+    with pytest.raises(ValueError, match=r"y has shape \(30, 1\), but x has 2 columns"):
+        kstat.mmd2(x, y.a)
+    with pytest.raises(TypeError, match="'b' of x is numeric, but categorical in y"):
+        kstat.mmd2(x, y.astype({"b": str}))
+
+
+def with_cell(value):
+    cells = np.arange(10.0)
+    cells[7] = value
+    return cells
+
+
+BAD = {
+    "nan": (with_cell(np.nan), "y, row 7, is missing.*nan_policy"),
+    "inf": (with_cell(np.inf), "y, row 7, is infinite"),
+    "masked": (np.ma.masked_equal(np.arange(10), 7), "y, row 7, is missing"),
+    "null": (pl.DataFrame({"a": [*range(7), None, 8, 9]}), "column 'a' of y, row 7, is missing"),
+    "one row": ([1.0], "y has 1"),
+    "empty": ([], "y has 0"),
+    "no columns": (np.zeros((10, 0)), "y has no columns"),
+    "3-D": (np.zeros((10, 2, 2)), "reshape"),
+    "ragged": ([[1, 2], [3]], "y is not a rectangular"),
+    "scalar": (3.0, "y must be a dense array"),
+    "complex": (np.ones(10) * 1j, "y holds complex128"),
+    "complex column": (pd.DataFrame({"a": np.ones(10) * 1j}), "column 'a' of y holds complex"),
+    "dates": (np.arange(10).astype("datetime64[D]"), "y holds datetime64"),
+    "date column": (
+        pd.DataFrame({"a": pd.date_range("2020", periods=10)}),
+        "'a' of y holds Datetime",
+    ),
+    "date objects": ([datetime.date(2020, 1, 1)] * 10, "y holds date"),
+    "stray word": ([*range(9), "n/a"], "mixes numbers with text, such as 'n/a' in row 9"),
+    "stray word column": (pd.DataFrame({"a": ["n/a", *range(9)]}), "mixes numbers with text"),
+    "lazy": (pl.LazyFrame({"a": range(10)}), "collect"),
+}
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("case", BAD)
+def test_bad_input_names_its_cause(call, case):
+    y, message = BAD[case]
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(np.arange(10.0), y)
+
+
+@pytest.mark.parametrize(
+    ("call", "options", "message"),
+    [
+        (kstat.mmd2, {"estimator": "u"}, "'unbiased' or 'biased'"),
+        (kstat.mmd2, {"nan_policy": "propagate"}, "'raise', 'omit', 'keep'"),
+        (kstat.hsic, {"method": "fast"}, "choose from.*'exact'"),
+        (kstat.hsic, {"kernel": (None, None, None)}, "3 entries for 2 variables"),
+        (kstat.mmd_test, {"null": "bootstrap"}, "choose from.*'permutation'"),
+    ],
+)
+def test_bad_options_name_the_good_ones(call, options, message):
+    with pytest.raises(ValueError, match=message):
+        call(np.arange(10), np.arange(10), **options)
+
+
+def test_omitting_missing_rows(g):
+    x, y = g.normal(size=(2, 50, 2))
+    x[3, 0] = y[3, 1] = y[9, 0] = np.nan
+    result = kstat.mmd_test(x, y, nan_policy="omit")
+    assert (result.sample_sizes, result.n_omitted) == ((49, 48), 3)
+    assert_close(result.statistic, kstat.mmd2(np.delete(x, 3, 0), np.delete(y, [3, 9], 0)))
+    result = kstat.hsic_test(x, y, nan_policy="omit")
+    assert (result.sample_sizes, result.n_omitted) == ((48,), 2)
+    assert_close(result.statistic, kstat.hsic(np.delete(x, [3, 9], 0), np.delete(y, [3, 9], 0)))
+    assert np.isnan(x[3, 0])
+
+
+@pytest.mark.parametrize("column", ["size", "kind"])
+@pytest.mark.parametrize("lost", [60, 200])
+def test_a_column_going_null_is_a_difference(g, column, lost):
+    x, y = (
+        {"size": g.normal(size=200).tolist(), "kind": g.choice(["a", "b"], 200).tolist()}
+        for _ in "xy"
+    )
+    y[column][:lost] = [None] * lost
+    x, y = pl.DataFrame(x), pd.DataFrame(y)
+    result = kstat.mmd_test(x, y, nan_policy="keep", rng=0)
+    assert result.pvalue == 1e-4
+    assert_close(result.statistic, kstat.reference.mmd2(x, y, nan_policy="keep"))
+
+
+def test_only_some_kernels_keep_missing_cells():
+    with pytest.raises(ValueError, match="Gaussian cannot keep"):
+        kstat.mmd2(with_cell(np.nan), np.arange(10), kernel=Gaussian(1.0), nan_policy="keep")
