@@ -13,17 +13,24 @@ A call goes down through these floors, each of which imports only from those bel
 `reference` stands apart, with the dense formulas.
 """
 
-from kstat import gram, kernels, methods, nulls, reference
+from kstat import embedding, gram, kernels, methods, nulls, reference, screen, selection, stream
 from kstat._config import __version__, show_config
 from kstat._options import options
 from kstat._result import TestResult
+from kstat.conditional import conditional_hsic, conditional_test
 from kstat.independence import cka, hsic, hsic_test
+from kstat.joint import dhsic, dhsic_test
 from kstat.two_sample import mmd2, mmd_test
 
 __all__ = [
     "TestResult",
     "__version__",
     "cka",
+    "conditional_hsic",
+    "conditional_test",
+    "dhsic",
+    "dhsic_test",
+    "embedding",
     "gram",
     "hsic",
     "hsic_test",
@@ -34,5 +41,8 @@ __all__ = [
     "nulls",
     "options",
     "reference",
+    "screen",
+    "selection",
     "show_config",
+    "stream",
 ]

@@ -11,12 +11,13 @@ import numpy as np
 from kstat import _cpu
 from kstat._options import progress_bar, require_memory
 from kstat._points import Array, Moment, Points
+from kstat.gram import _routes
 
 matmul = _cpu.matmul
 
 
 def _engine(points: Points) -> Any:
-    return _cpu
+    return _routes
 
 
 def to_host(array: Any) -> Array:

@@ -7,6 +7,7 @@ Examples
 (Gaussian(bandwidth=2.0).on(['height', 'weight']) * Delta().on(['country']))
 """
 
+from kstat.kernels._aggregate import Aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
 from kstat.kernels._radial import (
@@ -20,6 +21,7 @@ from kstat.kernels._radial import (
 from kstat.kernels._simple import Custom, Delta, Linear, Polynomial
 
 __all__ = [
+    "Aggregate",
     "Auto",
     "Custom",
     "Delta",

@@ -2,12 +2,18 @@
 
 from typing import Any
 
+from kstat.methods._auto import Automatic
 from kstat.methods._base import Method
+from kstat.methods._blocks import Block, Linear
 from kstat.methods._exact import Exact
+from kstat.methods._nystrom import Nystrom
 
 BY_NAME: dict[str, type[Method]] = {
-    "auto": Exact,
+    "auto": Automatic,
     "exact": Exact,
+    "linear": Linear,
+    "block": Block,
+    "nystrom": Nystrom,
 }
 
 

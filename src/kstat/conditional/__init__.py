@@ -1,0 +1,3 @@
+"""Conditional independence."""
+
+conditional_hsic = conditional_test = None

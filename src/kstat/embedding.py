@@ -1,0 +1,1 @@
+"""Kernel means and covariance operators."""

@@ -1,0 +1,3 @@
+"""Joint independence."""
+
+dhsic = dhsic_test = None

@@ -1,0 +1,7 @@
+"""Nyström features."""
+
+from kstat.methods._base import Method
+
+
+class Nystrom(Method):
+    pass

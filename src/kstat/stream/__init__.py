@@ -1,0 +1,1 @@
+"""Tests for data that arrives in batches."""
