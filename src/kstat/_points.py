@@ -63,6 +63,15 @@ class Moment(NamedTuple):
     weights: Array | None = None
 
 
+class Total(Moment):
+    """A moment over a triangle that will only be summed over j (with the same weights, if any).
+
+    An engine may then credit each pair to either of its rows, as the faster routes must.
+    """
+
+    __slots__ = ()
+
+
 class Points:
     """Immutable. Indexing selects rows; `+` and `*` combine the kernels of the same rows."""
 

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kstat._input import label_samples, read_samples, read_variables
-from kstat._points import Array, Moment, Points
+from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
 from kstat.kernels import Kernel
 from kstat.kernels._choice import settle, settle_each
@@ -92,7 +92,7 @@ def total(
             raise ValueError("with two samples, weights must be a pair: one vector for each")
         left = _per_row("weights[0]", weights[0], len(rows), 1)
         right = _per_row("weights[1]", weights[1], len(columns), 1)
-    sums = _door.moments(rows, [Moment(weights=left)], columns)[0]
+    sums = _door.moments(rows, [Total(weights=left)], columns)[0]
     if columns is None:
         sums *= 2
         if diagonal:

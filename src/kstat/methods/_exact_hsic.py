@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table
-from kstat._points import Array, Moment, Points
+from kstat._points import Array, Moment, Points, Total
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.kernels import Kernel
@@ -48,7 +48,7 @@ def statistic(
     kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
 ) -> float:
     points = Points.join(*_embed(kernels, variables))
-    sums = _door.moments(points, [Moment((0,), True), Moment((1,), True), Moment((0, 1))])
+    sums = _door.moments(points, [Moment((0,), True), Moment((1,), True), Total((0, 1))])
     own = None if unbiased else _door.paired(points, points)
     return hsic_from_sums(2 * sums[2].sum(), sums[:2], own)
 
@@ -56,7 +56,7 @@ def statistic(
 def alignment(
     kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
 ) -> float:
-    (left, right), gamma = centre(*_embed(kernels, variables))
+    (left, right), gamma = centre(*_embed(kernels, variables), cubes=False)
     products = [gamma, left.square_sum, right.square_sum]
     if not unbiased:
         # HKH is A plus the centred diagonal matrix of these values, and the two are orthogonal.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array, Moment, Points
+from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
 from kstat.nulls._tail import Spectrum
 
@@ -154,16 +154,22 @@ def _summarise(points: Points, size: float, sums: Array, squares: Array, cubes: 
     return Centred(points, u, square_sum, float(cube_sum), row_squares, size)
 
 
-def centre(*variables: Points) -> tuple[list[Centred], float]:
-    """The summaries of one or two variables on the same rows, and Γ if there are two."""
+def centre(*variables: Points, cubes: bool = True) -> tuple[list[Centred], float]:
+    """The summaries of one or two variables on the same rows, and Γ if there are two.
+
+    Without `cubes` their C is NaN, and a linear kernel takes time n·d² in place of n·d³.
+    """
     rough = [_roughly_centred(points) for points in variables]
-    wanted = [Moment((v,) * power, power < 3) for v in range(len(rough)) for power in (1, 2, 3)]
-    wanted += [Moment((0, 1))] * (len(rough) == 2)
+    count = len(rough)
+    wanted = [Moment((v,) * power, True) for v in range(count) for power in (1, 2)]
+    wanted += [Total((v, v, v)) for v in range(count) if cubes]
+    wanted += [Total((0, 1))] * (count == 2)
     sums = _door.moments(Points.join(*(points for points, _ in rough)), wanted)
-    summaries = [_summarise(*rough[v], *sums[3 * v : 3 * v + 3]) for v in range(len(rough))]
-    return summaries, float(u_inner(2 * sums[6].sum(), sums[0], sums[3])) if len(
-        rough
-    ) == 2 else 0.0
+    thirds = sums[2 * count :] if cubes else np.full((count, 1), np.nan)
+    summaries = [
+        _summarise(*rough[v], sums[2 * v], sums[2 * v + 1], thirds[v]) for v in range(count)
+    ]
+    return summaries, float(u_inner(2 * sums[-1].sum(), sums[0], sums[2])) if count == 2 else 0.0
 
 
 def permutation_deviation(n: int, left_squares: float, right_squares: float) -> float:
