@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat import _cpu
-from kstat._options import require_memory
+from kstat._device import on_gpu, to_gpu, to_host
+from kstat._engines import engine_for
+from kstat._options import require_memory, settings
 from kstat._points import Array
 
 NAN_POLICIES = ("raise", "omit", "keep")
@@ -49,11 +50,14 @@ class Table(NamedTuple):
         single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
         return values.astype(np.float32 if single else np.float64)
 
+    def on_host(self) -> "Table":
+        return self._replace(values=to_host(self.values))
+
     def rows(self, which: slice | Array) -> "Table":
         return self._replace(values=self.values[which])
 
     def chunks(self) -> Iterator["Table"]:
-        step = max(CHUNK_CELLS // self.n_columns, 1)
+        step = max(CHUNK_CELLS * (64 if on_gpu(self.values) else 1) // self.n_columns, 1)
         if self.n_rows <= step:
             yield self
         else:
@@ -113,10 +117,12 @@ def pool(tables: Sequence[Table], rows: Array | None = None) -> Table:
     if rows is None:
         require_memory(sum(table.values.nbytes for table in tables), "the pooled rows")
         values = np.concatenate([table.values for table in tables])
+    elif on_gpu(tables[0].values):  # where a copy is cheaper than the host's bookkeeping below
+        values = np.concatenate([table.values for table in tables])[rows]
     else:
         dtype = np.result_type(*(table.values.dtype for table in tables))
         require_memory(len(rows) * tables[0].n_columns * dtype.itemsize, "the pooled rows")
-        values = np.empty_like(tables[0].values, dtype, "C", shape=(len(rows), tables[0].n_columns))
+        values = np.empty((len(rows), tables[0].n_columns), dtype)
         start = 0
         for table in tables:
             places = np.flatnonzero((rows >= start) & (rows < start + table.n_rows))
@@ -214,6 +220,8 @@ def _as_array(data: Any, label: str) -> Array:
     if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
+    if on_gpu(data):
+        return to_gpu(data)
     try:
         values = np.asarray(data)
     except ValueError as error:
@@ -251,7 +259,7 @@ def _read(data: Any, label: str) -> Table:
 def _is_finite(table: Table) -> bool:
     if table.values.dtype.kind != "f":
         return True
-    return all(_cpu.all_finite(chunk.floats()) for chunk in table.chunks())
+    return all(engine_for(table.values).all_finite(chunk.floats()) for chunk in table.chunks())
 
 
 def _missing_rows(table: Table, nan_policy: str) -> Array | None:
@@ -278,10 +286,20 @@ def _missing_rows(table: Table, nan_policy: str) -> Array | None:
     return np.concatenate(found)
 
 
-def _read_all(named: dict[str, Any], nan_policy: str) -> list[Table]:
+def _place(tables: list[Table], gpu: bool) -> list[Table]:
+    """All on the GPU if the caller can work there and one is asked for; else all on the host."""
+    given = any(on_gpu(table.values) for table in tables)
+    if gpu and (given or settings.get().device == "cuda"):
+        return [
+            t._replace(values=to_gpu(t.values if on_gpu(t.values) else t.floats())) for t in tables
+        ]
+    return [table.on_host() for table in tables] if given else tables
+
+
+def _read_all(named: dict[str, Any], nan_policy: str, gpu: bool) -> list[Table]:
     if nan_policy not in NAN_POLICIES:
         raise ValueError(f"nan_policy must be one of {NAN_POLICIES}, not {nan_policy!r}")
-    tables = [_read(data, label) for label, data in named.items()]
+    tables = _place([_read(data, label) for label, data in named.items()], gpu)
     return [t._replace(keeps_missing=True) for t in tables] if nan_policy == "keep" else tables
 
 
@@ -309,9 +327,11 @@ def _match_kinds(tables: list[Table]) -> list[Table]:
     return [table._replace(categorical=tuple(sorted(coded))) for table in tables]
 
 
-def read_samples(named: dict[str, Any], nan_policy: str, min_rows: int) -> tuple[list[Table], int]:
+def read_samples(
+    named: dict[str, Any], nan_policy: str, min_rows: int, *, gpu: bool = False
+) -> tuple[list[Table], int]:
     """Samples of the same columns, and the number of rows omitted."""
-    tables = _read_all(named, nan_policy)
+    tables = _read_all(named, nan_policy, gpu)
     first = next((table for table in tables if table.names), tables[0])
     if first.names or any(table.n_columns != first.n_columns for table in tables):
         tables = [table.matched_to(first.names, first.n_columns, first.label) for table in tables]
@@ -322,10 +342,10 @@ def read_samples(named: dict[str, Any], nan_policy: str, min_rows: int) -> tuple
 
 
 def read_variables(
-    named: dict[str, Any], nan_policy: str, min_rows: int
+    named: dict[str, Any], nan_policy: str, min_rows: int, *, gpu: bool = False
 ) -> tuple[list[Table], int]:
     """Variables measured on the same rows, and the number of rows omitted."""
-    tables = _read_all(named, nan_policy)
+    tables = _read_all(named, nan_policy, gpu)
     if len({table.n_rows for table in tables}) > 1:
         counts = ", ".join(f"{table.label} has {table.n_rows:,}" for table in tables)
         raise ValueError(f"the variables must have the same number of rows, but {counts}")

@@ -54,7 +54,9 @@ def hsic(
     9.0
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
+    variables, _ = read_variables(
+        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, gpu=chosen._gpu
+    )
     return chosen._hsic(settle_each(kernel, variables), variables, unbiased, rng)
 
 
@@ -80,7 +82,7 @@ def cka(
     1.0
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4)
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu)
     return chosen._cka(settle_each(kernel, variables), variables, unbiased, rng)
 
 
@@ -117,7 +119,7 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
-    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4)
+    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu)
     fitted = settle_each(kernel, variables)
     return chosen._hsic_test(fitted, variables, null, rng).result(
         estimator="unbiased HSIC",

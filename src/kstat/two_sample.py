@@ -52,7 +52,7 @@ def mmd2(
     -0.019825
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, gpu=chosen._gpu)
     return chosen._mmd2(settle(kernel, samples), samples, unbiased, rng)
 
 
@@ -92,7 +92,7 @@ def mmd_test(
     0.0001
     """
     chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
-    samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2)
+    samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2, gpu=chosen._gpu)
     fitted = settle(kernel, samples)
     return chosen._mmd_test(fitted, samples, null, rng).result(
         estimator="unbiased MMD²",

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from kstat import _cpu
-from kstat._options import progress_bar, require_memory
+from kstat._device import on_gpu
+from kstat._engines import cuda
+from kstat._options import progress_bar, require_memory, settings
 from kstat._points import Array, Moment, Points
 from kstat.gram import _routes
 
 matmul = _cpu.matmul
 
 
+def uses_gpu(array: Array) -> bool:
+    return on_gpu(array) or settings.get().device == "cuda"
+
+
 def _engine(points: Points) -> Any:
-    return _routes
-
-
-def to_host(array: Any) -> Array:
-    return np.asarray(array)
+    return cuda() if uses_gpu(points.arrays[0]) else _routes
 
 
 def _finite(sums: Array) -> Array:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
-from kstat import _cpu
+from kstat._device import to_host
+from kstat._engines import engine_for
 from kstat._input import Table
 from kstat._points import Array
 
@@ -39,7 +40,9 @@ class Scores:
 
     def __call__(self, values: Array, columns: Sequence[int]) -> Array:
         positions = np.array(columns, np.int64)
-        return _cpu.interpolate(values, positions, self.starts, self.knots, self.scores, self.tails)
+        return engine_for(values).interpolate(
+            values, positions, self.starts, self.knots, self.scores, self.tails
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scores) and all(
@@ -75,8 +78,9 @@ def _fit_column(values: Array, counts: Array) -> tuple[Array, Array, tuple[float
     if len(values) < 2:
         constant = float(values[0]) if len(values) else 0.0
         return np.array([constant]), np.zeros(1), (LEAVING_CONSTANT, abs(constant) or 1.0)
+    counts = to_host(counts)
     kept, scores = _untied(len(counts)) if counts.max() == 1 else _thin(_scores(counts))
-    knots = values[kept].astype(np.float64)
+    knots = to_host(values[kept]).astype(np.float64)
     # The slope of the middle half, which no outlier can flatten.
     low = len(knots) // 4
     high = len(knots) - 1 - low
@@ -90,13 +94,13 @@ def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[A
     is_subsample = sample.n_rows < sum(table.n_rows for table in tables)
     if not is_subsample or (len(values) and counts.max() < DOMINANT_SHARE * counts.sum()):
         return values, counts
-    usual = values[counts.argmax()] if len(values) else 0.0
+    usual = float(values[counts.argmax()]) if len(values) else 0.0
     rare, n_usual = [], 0
     for chunk in (chunk for table in tables for chunk in table.chunks()):
         cells = chunk.columns([column]).floats()[:, 0].astype(cells.dtype, copy=False)
         n_usual += int(np.count_nonzero(cells == usual))
         rare.append(cells[(cells != usual) & (cells == cells)])
-    values, counts = np.unique(np.concatenate(rare), return_counts=True)
+    values, counts = map(to_host, np.unique(np.concatenate(rare), return_counts=True))
     if not n_usual:
         return values, counts
     place = np.searchsorted(values, usual)

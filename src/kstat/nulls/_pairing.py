@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from kstat._device import to_host
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.gram import _door
@@ -36,7 +37,7 @@ def _levels(variable: Centred, most: int) -> Array | None:
                 values, codes = np.unique(codes * len(values) + code, return_inverse=True)
                 if len(values) > most:
                     return None
-    return _door.to_host(codes)
+    return to_host(codes)
 
 
 def is_coarse(left: Centred, right: Centred) -> bool:

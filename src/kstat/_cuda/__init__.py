@@ -1,0 +1,1 @@
+"""The CUDA engine. Only `engine` and `_packing` import CuPy."""
