@@ -2,13 +2,65 @@
 
 import dataclasses
 import math
+import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
 from kstat._points import Array
+
+
+class ConfidenceInterval(NamedTuple):
+    low: float
+    high: float
+
+
+class Spread(NamedTuple):
+    """The sampling error of a squared distance, such as MMD², in its two parts."""
+
+    rows: float  # the standard deviation from single rows, which vanishes with the distance
+    pairs: float  # that from pairs of rows, which does not
+    skewness: float  # of the second
+    freedom: float  # the degrees of freedom in these estimates
+
+    @property
+    def standard_error(self) -> float:
+        return math.hypot(self.rows, self.pairs)
+
+    def interval(self, estimate: float, tail: float) -> ConfidenceInterval:
+        """The true values under which `estimate` is in neither tail.
+
+        The variance and skewness grow with the true value, as those of a noncentral χ² do.
+        """
+        unit = self.standard_error
+        if unit <= 1e-12 * abs(estimate) or not unit:
+            return ConfidenceInterval(max(estimate, 0.0), max(estimate, 0.0))
+        estimate, rows, pairs = estimate / unit, self.rows / unit, self.pairs / unit
+        # The variance along the difference. A faint one has no direction, and gets a typical value.
+        typical = pairs * self.skewness / 4
+        along = (rows**2 / 4 + typical * pairs) / (max(estimate, 0.0) + pairs or 1.0)
+        deviate = -float(stdtrit(self.freedom, tail))
+
+        def quantile(truth: float, z: float) -> float:
+            """By Wilson and Hilferty's cube."""
+            deviation = math.sqrt(pairs**2 + 4 * along * truth) or 1e-100
+            skewness = (self.skewness * pairs**3 + 24 * truth * along**2) / deviation**3
+            s = min(max(skewness, 1e-3), 3.0)
+            return truth + deviation * 2 / s * (max(1 - s * s / 36 + s * z / 6, 0.0) ** 3 - 1)
+
+        def limit(observed: float, z: float) -> float:
+            low, high = 0.0, abs(observed) + 4 * (1 + along) * (1 + deviate) ** 2
+            for _ in range(64):
+                middle = (low + high) / 2
+                low, high = (middle, high) if quantile(middle, z) < observed else (low, middle)
+            return unit * low
+
+        # An estimate too low for any true value would leave the interval empty.
+        floor = quantile(0.0, -deviate / 2)
+        return ConfidenceInterval(limit(estimate, deviate), limit(max(estimate, floor), -deviate))
 
 
 class Verdict(NamedTuple):
@@ -24,11 +76,16 @@ class Verdict(NamedTuple):
     standard_error: float | None = None
     estimator: str | None = None
     method: Any = None
+    spread: Spread | None = None
 
     def result(self, **facts: Any) -> "TestResult":
         """Complete the verdict with the facts of the call; what it states itself stands."""
         stated = {name: value for name, value in self._asdict().items() if value is not None}
         return TestResult(**{**facts, **stated})
+
+    def with_spread(self, spread: Spread | None) -> "Verdict":
+        error = None if spread is None else spread.standard_error
+        return self._replace(spread=spread, standard_error=error)
 
     @staticmethod
     def from_tail(statistic: float, log_pvalue: float, null: Any, **details: Any) -> "Verdict":
@@ -77,6 +134,8 @@ class TestResult:
         The statistic under each resampling, or None if nothing was resampled.
     standard_error
         Of the statistic, where the method estimates one.
+    spread
+        The parts of that error, where they are known; `confidence_interval` reads them.
     details
         Facts particular to the method and null, such as what was permuted.
     """
@@ -95,11 +154,44 @@ class TestResult:
     exact_level: bool
     null_distribution: Array | None = None
     standard_error: float | None = None
+    spread: Spread | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.null_distribution is not None:
             self.null_distribution.flags.writeable = False
+
+    def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
+        """An approximate interval (low, high) for the true value of `statistic`, under `kernel`.
+
+        With many rows every difference is significant; this says how large it is. Neither limit
+        is negative. It needs independent rows, and at least four in each sample.
+
+        Examples
+        --------
+        >>> x, y = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> result = kstat.mmd_test(x, y + 1, kernel=kstat.kernels.Gaussian(1.0), rng=0)
+        >>> low, high = result.confidence_interval()
+        >>> low < 0.1773 < high  # the true MMD²
+        True
+        """
+        if not isinstance(confidence_level, numbers.Real):
+            raise TypeError(f"confidence_level must be a number, not {confidence_level!r}")
+        if not 0 < confidence_level < 1:
+            raise ValueError(
+                f"confidence_level must be between 0 and 1, such as 0.95, not {confidence_level}"
+            )
+        tail = (1 - float(confidence_level)) / 2
+        if self.spread is not None:
+            return self.spread.interval(self.statistic, tail)
+        if self.standard_error is None:
+            raise ValueError(
+                f"this {self.estimator} has no standard error, so no interval; mmd_test gives one "
+                "for independent rows, if each sample has at least four"
+            )
+        margin = -float(ndtri(tail)) * self.standard_error
+        high = max(self.statistic + margin, margin / 2)
+        return ConfidenceInterval(max(self.statistic - margin, 0.0), high)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values that `json.dumps` accepts; kernels and nulls as their text."""

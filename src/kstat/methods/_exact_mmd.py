@@ -7,14 +7,15 @@ import numpy as np
 
 from kstat._input import Table, pool
 from kstat._points import Array, Points
-from kstat._result import Verdict
+from kstat._result import Spread, Verdict
 from kstat.gram import _door
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
 from kstat.nulls import Gamma, Permutation, Spectral
 from kstat.nulls._bins import Bins, bin_resampler, plan_bins, u_centre_table
-from kstat.nulls._centred import centre, permutation_deviation, rounding
+from kstat.nulls._centred import Centred, centre, permutation_deviation, rounding
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._spread import bin_spread
 from kstat.nulls._tail import Spectrum, gamma_log_tail
 
 
@@ -44,11 +45,26 @@ def group_weights(sizes: Array) -> Array:
     return np.diag(_scale(sizes) / (sizes - 1))
 
 
+def spread(sums: Array, bins: Bins) -> Spread | None:
+    """The statistic's sampling error, from one kernel's sums over bins of shuffled rows."""
+    sizes = bins.group_sizes
+    return bin_spread(sums, bins, group_weights(sizes) - _scale(sizes) / (sizes.sum() - 1))
+
+
 def _approximate(points: Points, sizes: Array, null: Spectral | Gamma) -> Verdict:
-    n, groups = len(points), len(sizes)
     (centred,), _ = centre(points)
-    table = u_centre_table(_door.group_sums(centred.points, sizes)[0], sizes)
-    gamma = float((np.diagonal(table) / (sizes - 1)).sum())
+    # The bins serve only the standard error, so a fixed shuffle will do.
+    bins = plan_bins(sizes, "auto")
+    shuffled = centred.points[bins.shuffled_rows(np.random.default_rng(0))]
+    sums = _door.group_sums(shuffled, bins.sizes)[0]
+    starts = np.searchsorted(bins.groups, np.arange(len(sizes)))
+    by_group = np.add.reduceat(np.add.reduceat(sums, starts), starts, axis=1)
+    gamma = float((np.diagonal(u_centre_table(by_group, sizes)) / (sizes - 1)).sum())
+    return _tail(centred, gamma, sizes, null).with_spread(spread(sums, bins))
+
+
+def _tail(centred: Centred, gamma: float, sizes: Array, null: Spectral | Gamma) -> Verdict:
+    n, groups = int(sizes.sum()), len(sizes)
     if not centred.square_sum:
         return Verdict.from_tail(gamma * _scale(sizes), 0.0, null)
     label_squares = float((sizes / (sizes - 1)).sum()) - n / (n - 1)
@@ -67,7 +83,8 @@ def permute_bins(
     """The test from [output, bin, bin] kernel sums that leave out each row's pair with itself."""
     resampler, tolerance = bin_resampler(sums, bins, group_weights(bins.group_sizes), rounding)
     permuted = "rows" if bins.sizes.max() == 1 else "bins"
-    return resampler.verdict(tolerance[0], null, rng, permuted=permuted, bins=len(bins.sizes))
+    verdict = resampler.verdict(tolerance[0], null, rng, permuted=permuted, bins=len(bins.sizes))
+    return verdict.with_spread(spread(sums[0], bins))
 
 
 def test(kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator) -> Verdict:

@@ -75,7 +75,7 @@ class Centred(NamedTuple):
         Rows are sampled by their share of S and weighted back, so rare groups are not missed.
         """
         n = len(self.offsets)
-        rows, chances = _sample_rows(self.row_squares, 256 if n <= 2048 else 512)
+        rows, chances = sample_rows(self.row_squares, 256 if n <= 2048 else 512)
         block = self.block(rows)
         if len(rows) < n:
             block *= chances**-0.5
@@ -83,7 +83,8 @@ class Centred(NamedTuple):
         return block_spectrum(block)
 
 
-def _sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
+def sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
+    """About `count` rows, the important ones more likely, and the chance that each had."""
     n = len(importance)
     if n <= count:
         return np.arange(n), np.ones(n)
