@@ -1,0 +1,114 @@
+"""Second moments of features, which add up over chunks, and the nulls that follow from them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._points import Array
+from kstat._result import Verdict
+from kstat.gram import _door
+from kstat.methods._landmarks import SLAB_ROWS, FeatureMap
+from kstat.nulls import Gamma
+from kstat.nulls._centred import block_spectrum, permutation_deviation, rounding
+from kstat.nulls._tail import Spectrum, gamma_log_tail
+
+
+def origin(features: FeatureMap, table: Table) -> Array:
+    """A point near the mean of the features. Moments about it cancel little."""
+    some = table.rows(slice(None, None, max(table.n_rows // 256, 1)))
+    return features.features(features.embed(some))[0].mean(axis=0)
+
+
+def chunk_moments(
+    maps: Sequence[FeatureMap], origins: Sequence[Array], chunks: Sequence[Table]
+) -> Array:
+    """Σ zzᵀ over the rows, where z is 1, then each variable's φ − origin and its squared norm."""
+    embedded = [one.embed(chunk) for one, chunk in zip(maps, chunks, strict=True)]
+    width = 1 + sum(one.rank + 1 for one in maps)
+    total = np.zeros((width, width))
+    for start in range(0, chunks[0].n_rows, SLAB_ROWS):
+        z = np.ones((width, min(SLAB_ROWS, chunks[0].n_rows - start)))
+        at = 1
+        for one, centre, points in zip(maps, origins, embedded, strict=True):
+            values = _door.matrix(points[start : start + SLAB_ROWS], one.landmarks)[0]
+            own = z[at : at + one.rank]
+            np.subtract(_door.matmul(one.whitening[0], values), centre[:, None], out=own)
+            np.einsum("fi,fi->i", own, own, out=z[at + one.rank])
+            at += one.rank + 1
+        total += _door.matmul(z, z)
+    return total
+
+
+class Summary(NamedTuple):
+    """What the tail of Γ needs to know about one variable; see kstat.nulls._centred."""
+
+    square_sum: float
+    trace: float
+    spectrum: Spectrum
+
+
+class Moments:
+    """The sums of `chunk_moments`, moved to the exact means."""
+
+    def __init__(self, sums: Array, maps: Sequence[FeatureMap], origins: Sequence[Array]) -> None:
+        self.n = round(sums[0, 0])
+        self._places: list[slice] = []
+        self._noise = [
+            100 * rounding(one.landmarks) * float((centre * centre).sum())
+            for one, centre in zip(maps, origins, strict=True)
+        ]
+        shift, at = np.eye(len(sums)), 1
+        for one in maps:
+            own = slice(at, at + one.rank)
+            mean = sums[0, own] / self.n
+            shift[own, 0] = -mean
+            shift[own.stop, 0], shift[own.stop, own] = (mean * mean).sum(), -2 * mean
+            self._places.append(own)
+            at = own.stop + 1
+        self._sums = _door.matmul(_door.matmul(shift, sums), shift)
+        # A variable that does not vary is left with the rounding of its own offset.
+        self._varies = [
+            self._sums[0, own.stop] > noise * rounding(one.landmarks) * self.n
+            for own, noise, one in zip(self._places, self._noise, maps, strict=True)
+        ]
+
+    def inner(self, a: int, b: int, unbiased: bool = True) -> float:
+        """The inner product of two variables' U-centred matrices, or of their centred ones."""
+        if not (self._varies[a] and self._varies[b]):
+            return 0.0
+        left, right, n, sums = self._places[a], self._places[b], float(self.n), self._sums
+        squares = float((sums[left, right] ** 2).sum())
+        if not unbiased:
+            return squares
+        traces = sums[0, left.stop] * sums[0, right.stop]
+        return float(
+            squares - n / (n - 2) * sums[left.stop, right.stop] + traces / (n - 1) / (n - 2)
+        )
+
+    def summary(self, a: int) -> Summary:
+        own, square_sum = self._places[a], self.inner(a, a)
+        if square_sum <= 1e-10 * self.inner(a, a, unbiased=False):
+            square_sum = 0.0
+        spectrum = block_spectrum(np.ascontiguousarray(self._sums[own, own]))
+        return Summary(square_sum, float(self._sums[0, own.stop]), spectrum)
+
+    def skewness_bound(self, a: int, summary: Summary) -> float:
+        """On the skewness of one kernel value: E|A|³ ≤ (the top eigenvalue)·E‖φ‖⁴."""
+        own = self._places[a]
+        top = summary.spectrum.weights.max() * math.sqrt(self.inner(a, a, unbiased=False))
+        return float(self.n * top * self._sums[own.stop, own.stop] / summary.square_sum**1.5)
+
+
+def tail(value: float, gamma: float, n: int, left: Summary, right: Summary, null: Any) -> Verdict:
+    """The verdict of `Spectral` or `Gamma` on Γ, of which the statistic `value` is a multiple."""
+    deviation = permutation_deviation(n, left.square_sum, right.square_sum)
+    if not deviation:
+        return Verdict.from_tail(value, 0.0, null)
+    z = gamma / deviation
+    if isinstance(null, Gamma):
+        shape = (left.trace * right.trace / (n - 1) / deviation) ** 2
+        return Verdict.from_tail(value, gamma_log_tail(z, shape), null, z=z)
+    return Verdict.from_tail(value, left.spectrum.times(right.spectrum).log_tail(z), null, z=z)
