@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kstat._ext import factors
 from kstat._options import require_memory
 from kstat._points import Array, Points
 from kstat.gram import _door
 
 CANDIDATES = 32  # pivots proposed in each round, so that the columns come from one engine call
+SMALL = 128  # larger triangles are halved, so that the engine does most of the work
 
 
 class Factor(NamedTuple):
@@ -20,32 +22,41 @@ class Factor(NamedTuple):
 
     def whitening(self) -> Array:
         """W such that the features of any rows are k(rows, pivots) @ W.T."""
-        return invert_lower(np.tril(self.features[self.pivots]))
+        return invert_lower(self.features[self.pivots])
 
 
 def invert_lower(lower: Array) -> Array:
-    """By substitution: LAPACK's bits can change with its thread count."""
-    inverse = np.zeros_like(lower)
-    for i, row in enumerate(lower):
-        inverse[i, :i] = -np.einsum("j,jk->k", row[:i], inverse[:i, :i]) / row[i]
-        inverse[i, i] = 1 / row[i]
+    """Without LAPACK, whose bits can change with its thread count."""
+    inverse, half = np.zeros(lower.shape), len(lower) // 2
+    if len(lower) <= SMALL:
+        factors.invert_lower(np.ascontiguousarray(lower, np.float64), inverse)
+        return inverse
+    inverse[:half, :half] = top = invert_lower(lower[:half, :half])
+    inverse[half:, half:] = bottom = invert_lower(lower[half:, half:])
+    inverse[half:, :half] = -_door.matmul(bottom, _door.matmul(top.T, lower[half:, :half]))
     return inverse
 
 
-def _greedy_cholesky(block: Array, floor: Array, most: int) -> tuple[list[int], Array]:
-    """Pivots of a small matrix, while they keep a fair part of their diagonal; and their factor."""
-    block, start = block.copy(), np.diagonal(block).copy()
-    taken: list[int] = []
-    columns = []
-    while len(taken) < most:
-        diagonal = np.diagonal(block)
-        usable = np.where((diagonal > floor) & (diagonal > 0.01 * start), diagonal, 0.0)
-        if not usable[best := int(usable.argmax())]:
-            break
-        taken.append(best)
-        columns.append(block[best] / np.sqrt(diagonal[best]))
-        block -= np.outer(columns[-1], columns[-1])
-    return taken, np.tril(np.array(columns).T[taken]) if taken else np.zeros((0, 0))
+def greedy_cholesky(block: Array, floor: float | Array, rank: int) -> Factor:
+    """Factor a small matrix, pivoting on the largest residual that is above its floor."""
+    residual = np.diagonal(block).copy()
+    across, pivots = np.empty((min(rank, len(block)), len(block))), np.empty(len(block), np.int64)
+    found = factors.greedy_cholesky(block, np.full(len(block), floor), residual, across, pivots)
+    return Factor(pivots[:found], across[:found].T, np.maximum(residual, 0))
+
+
+def inverse_root(matrix: Array) -> Array:
+    """W such that W.T @ W inverts a positive definite matrix."""
+    root, half = np.zeros(matrix.shape), len(matrix) // 2
+    if len(matrix) <= SMALL:
+        factor = greedy_cholesky(np.ascontiguousarray(matrix), 0.0, SMALL)
+        root[: len(factor.pivots), factor.pivots] = factor.whitening()
+        return root
+    root[:half, :half] = top = inverse_root(matrix[:half, :half])
+    link = _door.matmul(matrix[half:, :half], top)
+    root[half:, half:] = bottom = inverse_root(matrix[half:, half:] - _door.matmul(link, link))
+    root[half:, :half] = -_door.matmul(bottom, _door.matmul(top.T, link))
+    return root
 
 
 def pivoted_cholesky(
@@ -71,14 +82,16 @@ def pivoted_cholesky(
         known = features[proposed, :done]
         block = _door.matrix(points[proposed], points[proposed])[0]
         block -= np.einsum("ik,jk->ij", known, known)
-        taken, lower = _greedy_cholesky(block, noise[proposed], rank - done)
-        if not taken:
+        # A proposal must keep a fair part of its residual after those taken before it.
+        floor = np.maximum(noise[proposed], 0.01 * np.diagonal(block))
+        small = greedy_cholesky(block, floor, rank - done)
+        if not len(taken := small.pivots):
             residual[proposed] = 0
             continue
         columns = _door.matrix(points, points[proposed[taken]])[0]
         if done:
             columns -= _door.matmul(features[:, :done], known[taken])
-        features[:, done : done + len(taken)] = new = _door.matmul(columns, invert_lower(lower))
+        features[:, done : done + len(taken)] = new = _door.matmul(columns, small.whitening())
         residual = np.maximum(residual - np.einsum("ij,ij->i", new, new), 0)
         pivots += proposed[taken].tolist()
     return Factor(np.array(pivots, np.int64), features[:, : len(pivots)], residual)

@@ -1,0 +1,156 @@
+"""Factorisations of small symmetric matrices. LAPACK's bits change with its thread count."""
+from libc.math cimport copysign, log, sqrt
+from libc.stdint cimport int64_t
+
+
+cdef inline void subtract(double* out, double factor, const double* row, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        out[i] -= factor * row[i]
+
+
+cdef inline void subtract_rows(
+    double* out, const double* factors, Py_ssize_t factor_step,
+    const double* rows, Py_ssize_t row_step, Py_ssize_t count, Py_ssize_t n,
+) noexcept nogil:
+    """out -= the sum of factors[k] * rows[k], four rows to a sweep."""
+    cdef Py_ssize_t i, k = 0
+    cdef double a, b, c, d
+    cdef const double* row
+    while k + 4 <= count:
+        a, b = factors[k * factor_step], factors[(k + 1) * factor_step]
+        c, d = factors[(k + 2) * factor_step], factors[(k + 3) * factor_step]
+        row = rows + k * row_step
+        for i in range(n):
+            out[i] -= (a * row[i] + b * row[i + row_step]) + (
+                c * row[i + 2 * row_step] + d * row[i + 3 * row_step]
+            )
+        k += 4
+    while k < count:
+        subtract(out, factors[k * factor_step], rows + k * row_step, n)
+        k += 1
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        total += a[i] * b[i]
+    return total
+
+
+def greedy_cholesky(
+    const double[:, ::1] block, const double[::1] floor, double[::1] residual,
+    double[:, ::1] factor, int64_t[::1] pivots,
+):
+    """block = factor.T @ factor + a rest whose diagonal, `residual`, starts as the block's.
+
+    Pivots on the largest residual above its floor while `factor` has room. Returns the rank.
+    """
+    cdef Py_ssize_t n = block.shape[0], rank = 0, i, best
+    cdef double scale
+    cdef double* row
+    with nogil:
+        while rank < factor.shape[0]:
+            best, scale = -1, 0
+            for i in range(n):
+                if residual[i] > scale and residual[i] > floor[i]:
+                    best, scale = i, residual[i]
+            if best < 0:
+                break
+            row, scale = &factor[rank, 0], 1 / sqrt(scale)
+            for i in range(n):
+                row[i] = block[best, i]
+            subtract_rows(row, &factor[0, best], n, &factor[0, 0], n, rank, n)
+            row[best] = residual[best]
+            for i in range(n):
+                row[i] *= scale
+                residual[i] -= row[i] * row[i]
+            residual[best], pivots[rank] = 0, best
+            rank += 1
+    return rank
+
+
+def invert_lower(const double[:, ::1] lower, double[:, ::1] inverse):
+    """Fill `inverse`, which starts as zeros. The upper triangle is not read."""
+    cdef Py_ssize_t n = lower.shape[0], i, k
+    with nogil:
+        for i in range(n):
+            inverse[i, i] = 1
+            subtract_rows(&inverse[i, 0], &lower[i, 0], 1, &inverse[0, 0], n, i, i)
+            for k in range(i + 1):
+                inverse[i, k] /= lower[i, i]
+
+
+def tridiagonalise(double[:, ::1] matrix, double[::1] diagonal, double[::1] beside):
+    """matrix = Q T Q.T. Row k keeps, right of the diagonal, the v of Q's factor I - v v.T."""
+    cdef Py_ssize_t n = matrix.shape[0], k, i, j, m
+    cdef double norm, a, b
+    cdef double* v
+    cdef double* w
+    cdef double* row
+    with nogil:
+        for k in range(n - 1):
+            v, w, m = &matrix[k, k + 1], &diagonal[k + 1], n - k - 1
+            norm = copysign(sqrt(dot(v, v, m)), v[0])
+            diagonal[k], beside[k] = matrix[k, k], -norm
+            if norm == 0:
+                continue
+            v[0] += norm
+            a = 1 / sqrt(norm * v[0])
+            for i in range(m):
+                v[i], w[i] = a * v[i], 0
+            subtract_rows(w, v, 1, v + n, n, m, m)
+            subtract(w, dot(v, w, m) / 2, v, m)
+            for i in range(m):
+                row, a, b = v + (i + 1) * n, v[i], w[i]
+                for j in range(m):
+                    row[j] += a * w[j] + b * v[j]
+        diagonal[n - 1] = matrix[n - 1, n - 1]
+
+
+def reflect(const double[:, ::1] reduced, double[:, ::1] vectors, bint back):
+    """Multiply each row of `vectors` by the Q.T of `tridiagonalise`, or `back` by Q."""
+    cdef Py_ssize_t n = reduced.shape[0], step, k, t
+    cdef double* part
+    with nogil:
+        for step in range(1, n):
+            k = n - step if back else step
+            for t in range(vectors.shape[0]):
+                part = &vectors[t, k]
+                subtract(part, dot(part, &reduced[k - 1, k], n - k), &reduced[k - 1, k], n - k)
+
+
+def solve_shifted(
+    const double[::1] diagonal, const double[::1] beside, const double[::1] shifts,
+    double[:, :, ::1] vectors, double[:, ::1] pivots, double[::1] log_determinants,
+):
+    """Solve (T + shifts[s] I) x = vectors[:, t, s] in place, for a positive semidefinite T.
+
+    Also gives each log det(I + T / shift). `pivots` is scratch of shape [row, shift].
+    """
+    cdef Py_ssize_t n = diagonal.shape[0], count = shifts.shape[0], i, t, s
+    cdef double pivot, product
+    with nogil:
+        for s in range(count):
+            log_determinants[s], product = 0, 1
+            for i in range(n):
+                pivot = diagonal[i] + shifts[s]
+                if i:
+                    pivot -= beside[i - 1] * beside[i - 1] * pivots[i - 1, s]
+                pivot = max(pivot, shifts[s])  # only rounding could take it lower
+                pivots[i, s] = 1 / pivot
+                product *= pivot / shifts[s]
+                if product > 1e200 or i == n - 1:
+                    log_determinants[s] += log(product)
+                    product = 1
+        for i in range(1, n):
+            for t in range(vectors.shape[1]):
+                for s in range(count):
+                    vectors[i, t, s] -= beside[i - 1] * pivots[i - 1, s] * vectors[i - 1, t, s]
+        for i in range(n - 1, -1, -1):
+            for t in range(vectors.shape[1]):
+                for s in range(count):
+                    if i + 1 < n:
+                        vectors[i, t, s] -= beside[i] * vectors[i + 1, t, s]
+                    vectors[i, t, s] *= pivots[i, s]

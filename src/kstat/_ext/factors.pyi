@@ -1,0 +1,20 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+def greedy_cholesky(
+    block: Array, floor: Array, residual: Array, factor: Array, pivots: Array
+) -> int: ...
+def invert_lower(lower: Array, inverse: Array) -> None: ...
+def tridiagonalise(matrix: Array, diagonal: Array, beside: Array) -> None: ...
+def reflect(reduced: Array, vectors: Array, back: bool) -> None: ...
+def solve_shifted(
+    diagonal: Array,
+    beside: Array,
+    shifts: Array,
+    vectors: Array,
+    pivots: Array,
+    log_determinants: Array,
+) -> None: ...

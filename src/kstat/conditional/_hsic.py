@@ -1,0 +1,144 @@
+"""The Hilbert–Schmidt norm of the conditional cross-covariance operator."""
+
+from typing import Any
+
+import numpy as np
+
+from kstat._options import progress_bar
+from kstat._points import Array, Points
+from kstat.conditional._arguments import read_method, read_triple, split_kernels
+from kstat.conditional._basis import Basis, chunks
+from kstat.gram import _door
+from kstat.gram._lowrank import inverse_root, pivoted_cholesky
+from kstat.kernels._base import check_positive
+from kstat.kernels._choice import centred_points, settle_each
+
+EXACT_RANK = 2048
+EXACT_CELLS = 2**25  # in one factor: 268 MB
+EXACT_TOLERANCE = 1e-12  # of the trace: the rounding of the factor
+DEFAULT_RANK = 512
+PIVOT_ROWS = 8  # rows to choose from, for each landmark
+
+
+def _exact_factor(points: Points, name: str) -> Array:
+    n = len(points)
+    rank = min(EXACT_RANK, EXACT_CELLS // n)
+    factor = pivoted_cholesky(points, rank, 0.0, np.random.default_rng(0))
+    if len(factor.pivots) == rank < n:
+        left = factor.residual.sum() / _door.paired(points, points).sum()
+        if left > EXACT_TOLERANCE:
+            raise ValueError(
+                f"method='exact' holds a factor of rank {rank:,} for {n:,} rows, which leaves "
+                f"{left:.1g} of the kernel of {name}; use method='auto' or Nystrom(rank)"
+            )
+    return factor.features.T
+
+
+def _nystrom_basis(points: Points, rank: int, rng: np.random.Generator) -> Basis:
+    n = len(points)
+    some = points[rng.choice(n, min(n, max(PIVOT_ROWS * rank, 4096)), replace=False)]
+    factor = pivoted_cholesky(some, rank, 1e-10, rng)
+    return Basis(some[factor.pivots], factor.whitening())
+
+
+def _product(left: Array, right: Array) -> Array:
+    """left @ right.T, where a constant variable leaves one of them empty."""
+    return _door.matmul(left, right) if left.size and right.size else left @ right.T
+
+
+def _scatters(
+    variables: list[Points], wanted: list[tuple[int, int]], rank: int | None, rng: Any
+) -> dict[tuple[int, int], Array]:
+    """FᵢFⱼᵀ for the centred factors of some pairs of variables. Without a rank they are exact."""
+    n = len(variables[0])
+    if rank is None:
+        names = ("y", "x and z", "z")
+        whole = [_exact_factor(*each) for each in zip(variables, names, strict=False)]
+    else:
+        bases = [_nystrom_basis(points, rank, rng) for points in variables]
+    sums: dict[Any, Any] = dict.fromkeys([*wanted, *range(len(variables))], 0.0)
+    with progress_bar("feature sums") as report:
+        for rows in chunks(n, 2048):
+            parts = [
+                whole[k][:, rows] if rank is None else bases[k](points[rows])
+                for k, points in enumerate(variables)
+            ]
+            if not rows.start:
+                origins = [part.mean(axis=1, keepdims=True) for part in parts]
+            parts = [np.subtract(*pair, order="C") for pair in zip(parts, origins, strict=True)]
+            for k, part in enumerate(parts):
+                sums[k] += part.sum(axis=1)
+            for i, j in wanted:
+                sums[i, j] += _product(parts[i], parts[j])
+            report(rows.stop / n)
+    return {(i, j): sums[i, j] - np.outer(sums[i], sums[j]) / n for i, j in wanted}
+
+
+def conditional_hsic(
+    x: Any,
+    y: Any,
+    z: Any,
+    *,
+    kernel: Any = None,
+    method: Any = "auto",
+    ridge: float = 1e-3,
+    normalized: bool = False,
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> float:
+    """Fukumizu's measure of conditional dependence, ‖Σ_YW|Z‖² with W = (X, Z).
+
+    With G the centred kernel matrices and R = nε(G_Z + nεI)⁻¹ it is tr(G_Y·R·G_W·R)/n². It is never
+    negative, and tends to 0 under conditional independence as n grows and ε shrinks. It is not
+    symmetric in x and y. For a p-value use `conditional_test`.
+
+    Parameters
+    ----------
+    x, y, z, nan_policy
+        As for `conditional_test`. Without z the value is the biased `hsic`.
+    kernel
+        One kernel for all, or one each for x, y and z; None means `Auto()`. W takes the product of
+        the kernels of x and z.
+    method
+        "exact" factors each kernel to rounding, and refuses if that takes a rank above 2,048 or
+        268 MB. `Nystrom(rank)` takes time O(n·rank²) and memory O(n + rank²). "auto" is exact up
+        to 2,048 rows, and has rank 512 beyond.
+    ridge
+        ε, in the units of the kernels' values.
+    normalized
+        Give the norm of the conditional cross-correlation operator instead: with
+        P = G(G + nεI)⁻¹, tr(P_Y·P_W − 2·P_Y·P_W·P_Z + P_Y·P_Z·P_W·P_Z). It depends less on the
+        kernels, and more on ε.
+    rng
+        A seed or `numpy.random.Generator`, for the landmarks. None means a fixed seed.
+
+    Examples
+    --------
+    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 500))
+    >>> kstat.conditional_hsic(z + a, z + a + b, z) > 10 * kstat.conditional_hsic(z + a, z + b, z)
+    True
+    """
+    name, rank = read_method(method, ("auto", "exact", "nystrom"), "conditional_hsic")
+    ridge, rng = check_positive("ridge", ridge), np.random.default_rng(0 if rng is None else rng)
+    tables, _ = read_triple(x, y, z, nan_policy, 2)
+    n, conditions = tables[0].n_rows, len(tables) == 3
+    kernels = settle_each(split_kernels(kernel, conditions)[: len(tables)], tables)
+    tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]
+    if name == "nystrom" or (name == "auto" and n > EXACT_RANK):
+        rank = rank or DEFAULT_RANK
+    w, *variables = (centred_points(*each) for each in zip(kernels, tables, strict=True))
+    if conditions:
+        w = kernels[0]._embed(tables[0]) * kernels[2]._embed(tables[2])
+    variables.insert(1, w)
+    wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * bool(normalized)
+    sums = _scatters(variables, wanted, rank, rng)
+
+    def whitening(k: int) -> Array:
+        return inverse_root(sums[k, k] + n * ridge * np.eye(len(sums[k, k])))
+
+    cross = sums[0, 1]
+    if conditions:
+        root = whitening(2)
+        cross = cross - _product(_product(sums[0, 2], root), _product(sums[1, 2], root))
+    cross = _product(whitening(0), _product(whitening(1), cross)) if normalized else cross / n
+    return float((cross * cross).sum())

@@ -1,0 +1,169 @@
+"""Take from a variable's components what z predicts.
+
+Signal that both regressions miss looks like dependence, so each one learns its own linear map of
+z, which finds the relevant columns, their directions and their scale, and is then undersmoothed.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kstat._points import Array, Operation, Points
+from kstat.conditional._basis import Basis, chunks, spaced
+from kstat.conditional._given import Given, Strata
+from kstat.conditional._ridge import Ridge
+from kstat.conditional._variable import Variable
+from kstat.gram import _door
+from kstat.gram._lowrank import greedy_cholesky
+from kstat.kernels._radial import LOG2_E
+
+TUNING_RANK = 50
+TUNING_CANDIDATES = 256
+TUNING_TARGETS = 8
+GRADIENT_ROWS = 500
+ROUNDS = 3
+HALVINGS = 5
+UNDERSMOOTHING = 0.03  # of the evidence's penalty: at 0.3 a ten-column null was rejected in 11%
+DETERMINED = 1e-6  # a residual share of the variance that is only the error of the basis
+
+
+class Residuals(NamedTuple):
+    """[component, row], in the order of `Given`; and what each fit used up and left."""
+
+    values: Array
+    degrees_of_freedom: Array
+    unexplained: float
+
+
+def default_rank(n: int) -> int:
+    """At a fixed rank the bias of the test would grow with n."""
+    return int(100 * min(max(n / 2000, 1), 500) ** 0.2)
+
+
+def _gaussian(mapped: Array) -> Points:
+    squared = Points.metric(Operation.SQUARED, mapped, math.sqrt(0.5), smooth=True)
+    return squared.apply("exponential", -LOG2_E)
+
+
+def _choose_basis(mapped: Array, count: int, rank: int, tolerance: float) -> Basis:
+    """From `count` typical and outlying rows."""
+    if len(mapped) > count:
+        outlying = np.argsort(np.einsum("ij,ij->i", mapped, mapped), kind="stable")[-(count // 4) :]
+        mapped = mapped[np.concatenate([spaced(len(mapped), count - count // 4), outlying])]
+    return Basis.choose(_gaussian(mapped), rank, tolerance)
+
+
+class _Fit(NamedTuple):
+    """Of targets on Gaussian features of z @ mapping.T, and on z itself."""
+
+    mapping: Array
+    mapped: Array
+    basis: Basis
+    ridge: Ridge
+
+    def split(self, penalties: Array) -> tuple[Array, Array]:
+        """The coefficients of the features, and the slopes."""
+        coefficients, rank = self.ridge.coefficients(penalties), len(self.basis.landmarks)
+        return coefficients[:, :rank], coefficients[:, rank:] / math.sqrt(self.mapping.shape[1])
+
+    def gradient_products(self) -> Array:
+        """The summed outer products of the fitted functions' gradients in z."""
+        coefficients, slopes = self.split(self.ridge.penalties)
+        weights, landmarks = self.basis.weights(coefficients), self.basis.landmarks
+        rows = self.mapped[spaced(len(self.mapped), GRADIENT_ROWS)]
+        kernel = _door.matrix(_gaussian(rows), landmarks)[0]
+        heads = np.concatenate([np.ones((1, len(landmarks))), landmarks.arrays[0].T])
+        sums = _door.matmul((heads[:, None] * weights).reshape(-1, len(landmarks)), kernel)
+        sums = sums.reshape(len(heads), len(weights), len(rows))
+        along = (sums[1:] - sums[0] * rows.T[:, None]).reshape(len(self.mapping), -1)
+        gradients = _door.matmul(self.mapping.T, along.T) + slopes.T.repeat(len(rows), axis=1)
+        return _door.matmul(gradients, gradients)
+
+
+def _ridge(
+    basis: Basis,
+    mapped: Array,
+    z: Array,
+    targets: Array,
+    strata: Strata,
+    report: Callable[[float], None] | None = None,
+) -> Ridge:
+    """The targets come without their stratum means; those of the features are taken out here."""
+    n, width = z.shape
+    size = len(basis.landmarks) + width
+    points, codes = _gaussian(mapped), strata.codes if len(strata.sizes) > 1 else None
+    sums, unfinished = np.zeros((size, size + len(targets))), np.zeros(size)
+    for rows in chunks(n):
+        lines = np.concatenate(
+            [basis(points[rows]), z[rows].T / math.sqrt(width), targets[:, rows]]
+        )
+        features = lines[:size]
+        sums += _door.matmul(features, lines)
+        if codes is None:
+            unfinished += features.sum(axis=1)
+        else:
+            totals = Strata.of(codes[rows]).sums(features)
+            totals[:, 0] += unfinished
+            continues = rows.stop == n or codes[rows.stop] == codes[rows.stop - 1]
+            unfinished, first = totals[:, -1] * continues, codes[rows.start]
+            if done := totals.shape[1] - int(continues):
+                totals = totals[:, :done] / np.sqrt(strata.sizes[first : first + done])
+                sums[:, :size] -= _door.matmul(totals, totals)
+        if report is not None:
+            report(rows.stop / n)
+    scatter = sums[:, :size] - np.outer(unfinished, unfinished) / strata.sizes[-1]
+    return Ridge(scatter, sums[:, size:].T, np.einsum("ij,ij->i", targets, targets), strata.dof)
+
+
+def _learn_mapping(z: Array, targets: Array, strata: Strata) -> Array:
+    """A linear map of z under which a unit Gaussian kernel predicts the targets well."""
+    width = z.shape[1]
+
+    def fit(mapping: Array) -> _Fit:
+        mapped = _door.matmul(z, mapping)
+        basis = _choose_basis(mapped, TUNING_CANDIDATES, TUNING_RANK, 1e-6)
+        return _Fit(mapping, mapped, basis, _ridge(basis, mapped, z, targets, strata))
+
+    best = last = fit(np.eye(width) / math.sqrt(2 * width))
+    for _ in range(ROUNDS if width > 1 else 0):
+        products = last.gradient_products()
+        if not products.trace() > 0:
+            break
+        # Half of each correlation is noise: with all of it a ten-column null was rejected in 11%.
+        metric = (products + np.diag(products.diagonal())) / (2 * products.trace())
+        last = fit(greedy_cholesky((metric + 1e-4 * np.eye(width)) / 2, 0.0, width).features.T)
+        best = min(best, last, key=lambda one: one.ridge.cost)
+    for _ in range(HALVINGS):
+        last = fit(2 * best.mapping)
+        if last.ridge.cost >= best.ridge.cost:
+            break
+        best = last
+    return best.mapping
+
+
+def regress(
+    variable: Variable, given: Given, rank: int | None, report: Callable[[float], None]
+) -> Residuals:
+    """The variable's components, less their stratum means and their fit on the coordinates."""
+    strata, n = given.strata, variable.table.n_rows
+    total = np.einsum("ij,ij->", variable.components, variable.components)
+    values = strata.demean(np.array(variable.components[:, given.order], order="C"))
+    used = np.zeros(len(values))
+    if len(values) and strata.dof and not given.is_discrete:
+        z, rank = given.coordinates, rank or default_rank(n)
+        rows, some = given.subsample(variable, min(max(n // 20, 1000), 10_000))
+        mapping = _learn_mapping(z[rows], some.demean(values[:TUNING_TARGETS].take(rows, 1)), some)
+        mapped = _door.matmul(z, mapping)
+        basis = _choose_basis(mapped[rows], max(4 * rank, 400), rank, 1e-8)
+        fit = _Fit(mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
+        penalties = UNDERSMOOTHING * fit.ridge.penalties
+        coefficients, slopes = fit.split(penalties)
+        values -= basis.combine(coefficients, _gaussian(mapped))
+        values -= _door.matmul(slopes, z)
+        strata.demean(values)
+        used = fit.ridge.degrees_of_freedom(penalties)
+    share = float(np.einsum("ij,ij->", values, values) / total) if total else 0.0
+    least = 1e-24 if given.is_discrete else DETERMINED
+    return Residuals(values, used, share) if share > least else Residuals(values[:0], used[:0], 0.0)

@@ -1,0 +1,160 @@
+"""The conditional independence test."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._options import progress_bar
+from kstat._result import TestResult, Verdict
+from kstat.conditional._arguments import read_method, read_triple, split_kernels
+from kstat.conditional._given import Given
+from kstat.conditional._products import judge_products
+from kstat.conditional._regression import Residuals, default_rank, regress
+from kstat.conditional._strata import judge_strata
+from kstat.conditional._variable import Variable
+from kstat.kernels._choice import settle_each
+from kstat.methods._choice import choose_method
+from kstat.nulls import Null, Permutation, Spectral
+from kstat.nulls._kinds import choose_null
+
+MAX_RANK = 1024
+
+
+class Plan(NamedTuple):
+    """The checked `method` and `null`."""
+
+    method: Any
+    rank: int | None
+    null: Null | None
+
+    @staticmethod
+    def read(method: Any, null: Any) -> "Plan":
+        _, rank = read_method(method, ("auto", "nystrom"), "conditional_test")
+        if rank is not None and rank > MAX_RANK:
+            raise ValueError(f"conditional_test takes a rank of at most {MAX_RANK}, not {rank}")
+        return Plan(method, rank, choose_null(null, (Spectral, Permutation), "conditional_test"))
+
+    def check(self, given: Given) -> None:
+        if isinstance(self.null, Permutation) and not given.is_discrete:
+            raise ValueError(
+                "null='permutation' shuffles rows that have the same z, but z is continuous; use "
+                "null='auto', or mark its codes with kernel=(None, None, Auto(categorical=...))"
+            )
+
+    def unconditional(
+        self, tables: list[Table], kernels: list[Any], rng: np.random.Generator, omitted: int
+    ) -> TestResult:
+        """What `hsic_test` returns."""
+        chosen, fitted = choose_method(self.method, "hsic_test"), settle_each(kernels, tables)
+        return chosen._hsic_test(fitted, tables, self.null or "auto", rng).result(
+            estimator="unbiased HSIC",
+            kernel=fitted,
+            method=chosen._recorded(),
+            sample_sizes=(tables[0].n_rows,),
+            n_omitted=omitted,
+        )
+
+    def conditional(
+        self,
+        pair: tuple[Variable, Variable],
+        given: Given,
+        rng: np.random.Generator,
+        omitted: int,
+        fit: Callable[[Variable, Given, int | None, Callable[[float], None]], Residuals] = regress,
+    ) -> TestResult:
+        self.check(given)
+        n, sizes = pair[0].table.n_rows, given.strata.sizes
+        with progress_bar("regressions") as report:
+            x = fit(pair[0], given, self.rank, lambda share: report(0.4 * share))
+            y = fit(pair[1], given, self.rank, lambda share: report(0.4 + 0.4 * share))
+            verdict = Verdict(0.0, 1.0, 0.0, self.null or Spectral(), given.is_discrete)
+            varies = len(x.values) and len(y.values)
+            if varies and not given.is_discrete:
+                verdict = judge_products(x, y, given)
+        if varies and given.is_discrete:
+            verdict = judge_strata(x.values, y.values, given.strata, self.null, rng)
+        details = {
+            "strata": len(sizes),
+            "small_strata": int((sizes == 1).sum()),
+            "components": (len(x.values), len(y.values)),
+            "unexplained": (x.unexplained, y.unexplained),
+            **({} if given.is_discrete else {"rank": self.rank or default_rank(n)}),
+        }
+        return verdict._replace(details={**verdict.details, **details}).result(
+            estimator="HSIC within strata" if given.is_discrete else "HSIC of residuals",
+            kernel=(pair[0].kernel, pair[1].kernel, given.variable.kernel),
+            method="nystrom" if self.rank is None else self.method,
+            sample_sizes=(n,),
+            n_omitted=omitted,
+        )
+
+
+def is_constant(table: Table) -> bool:
+    first = table.values[:1]
+    return all(
+        ((chunk.values == first) | (chunk.values != chunk.values) & (first != first)).all()
+        for chunk in table.chunks()
+    )
+
+
+def conditional_test(
+    x: Any,
+    y: Any,
+    z: Any,
+    *,
+    kernel: Any = None,
+    method: Any = "auto",
+    null: Any = "auto",
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> TestResult:
+    """Test whether x and y are independent given z. Rows must be independent of each other.
+
+    Kernel principal components of x and of y are regressed on z, and the test asks whether the
+    products of their residuals, weighted by functions of z, have mean zero. The level is
+    approximate, and needs one of the two regressions to be good. A discrete z needs no regression:
+    x and y are compared within its strata. Time and memory are about linear in the rows.
+
+    Parameters
+    ----------
+    x, y, z
+        Rows by columns: continuous, categorical or mixed. If z is None, has no columns or is
+        constant, the result is that of `hsic_test`.
+    kernel
+        One kernel for all, or one each for x, y and z; None means `Auto()`, whose bandwidth is
+        here 1.5 times the median for x and y. The kernel of z says which columns are categories
+        and how the dependence may vary with z. The regressions learn their own.
+    method
+        "auto", or `Nystrom(rank)` to set the rank of the regressions, at most 1,024. The default
+        is 100 up to 2,000 rows, and grows as the fifth root.
+    null
+        "auto", "spectral" or, for a discrete z, "permutation", whose level is exact. "auto"
+        permutes where the strata hold too little for the spectral tail.
+    rng
+        A seed or `numpy.random.Generator`, for permutations. Nothing else is drawn.
+    nan_policy
+        "raise", "omit" to drop rows missing in any variable, or "keep" to treat missing as a value.
+
+    Returns
+    -------
+    TestResult
+        Its `details` count the `strata` and the `small_strata`, whose single row tells nothing,
+        and give the share of the variance of x and of y that z left `unexplained`.
+
+    Examples
+    --------
+    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 1000))
+    >>> x, y = np.sin(z) + a, z**3 + b
+    >>> kstat.hsic_test(x, y).pvalue < 1e-9, kstat.conditional_test(x, y, z).pvalue > 0.05
+    (True, True)
+    """
+    plan, rng = Plan.read(method, null), np.random.default_rng(rng)
+    tables, omitted = read_triple(x, y, z, nan_policy, 4)
+    needs_z = len(tables) == 3 and not is_constant(tables[2])
+    kernels = split_kernels(kernel, needs_z)
+    if not needs_z:
+        return plan.unconditional(tables[:2], kernels[:2], rng, omitted)
+    pair = Variable(tables[0], kernels[0]), Variable(tables[1], kernels[1])
+    return plan.conditional(pair, Given(tables[2], kernels[2]), rng, omitted)

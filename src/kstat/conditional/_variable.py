@@ -1,0 +1,116 @@
+"""What depends on one variable alone: its kernel, an order for its rows, and its components."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._points import Array
+from kstat.conditional._basis import Basis, spaced
+from kstat.gram import _door
+from kstat.kernels import Auto, Delta, Kernel
+from kstat.kernels._auto import _invariant_keys
+from kstat.kernels._base import OnColumns, Product, Scaled, Sum
+from kstat.kernels._choice import settle
+from kstat.kernels._median import hash_rows
+from kstat.kernels._simple import comparable_codes
+
+WIDENING = 1.5  # of the median bandwidth: power against a shared noise rose from .53 to .70
+MAX_COMPONENTS = 16
+LEAST_SHARE = 0.01  # of the first component's variance; by default one column keeps four
+CANDIDATES = 128
+AXIS_ROWS = 1024
+
+
+def scramble(hashes: Array) -> Array:
+    return hash_rows((hashes >> np.uint64(11))[:, None])
+
+
+def codes_of(table: Table, columns: list[int]) -> Array:
+    """A number for each distinct row of these columns, counting from 0."""
+    codes = np.zeros(table.n_rows, np.int64)
+    for at, k in enumerate(columns):
+        cells = table.values[:, k]
+        values, code = np.unique(cells, return_inverse=True)
+        codes = np.unique(codes * len(values) + code, return_inverse=True)[1] if at else code
+    return codes
+
+
+def coded_columns(kernel: Any, table: Table) -> set[int]:
+    """The columns that the kernel treats as categories."""
+    match kernel:
+        case Auto():
+            return {*table.categorical, *table.locate(kernel.categorical)}
+        case Delta():
+            return set(range(table.n_columns))
+        case OnColumns():
+            positions = table.locate(kernel.columns)
+            return {positions[k] for k in coded_columns(kernel.kernel, kernel.select(table))}
+        case Scaled():
+            return coded_columns(kernel.kernel, table)
+        case Sum() | Product():
+            return coded_columns(kernel.left, table) | coded_columns(kernel.right, table)
+    return set()
+
+
+class Variable:
+    """One variable under its kernel. A bandwidth that `Auto` takes from the data is widened."""
+
+    def __init__(self, table: Table, kernel: Any, widening: float = WIDENING) -> None:
+        # Landmarks are chosen down to residuals that float32 cannot hold.
+        self.table = table._replace(values=table.floats().astype(np.float64, copy=False))
+        self.kernel: Kernel = settle(kernel, [self.table])
+        if isinstance(self.kernel, Auto) and (kernel is None or kernel.bandwidth is None):
+            widened = widening * (self.kernel.bandwidth or 1.0)
+            self.kernel = dataclasses.replace(self.kernel, bandwidth=widened)
+        self.coded = sorted({*table.categorical, *coded_columns(self.kernel, table)})
+
+    @functools.cached_property
+    def hashes(self) -> Array:
+        """Sorting by these shuffles the rows in a way that ignores their order and their units.
+
+        The names of categories enter only the low bits, to part those that are equally common.
+        """
+        hashes = hash_rows(_invariant_keys(self.table, self.coded))
+        if not self.coded:
+            return hashes
+        names = hash_rows(comparable_codes(self.table.columns(self.coded)))
+        return hashes & ~np.uint64(2**32 - 1) | names >> np.uint64(32)
+
+    def _samples(self) -> tuple[Array, Array]:
+        """Candidate landmarks, which hold the commonest rows and the rare; and typical rows."""
+        order = np.argsort(self.hashes)
+        starts = np.flatnonzero(np.diff(self.hashes[order], prepend=~self.hashes[order[:1]]))
+        counts = np.diff(starts, append=len(order))
+        chosen = spaced(len(starts), CANDIDATES)
+        if len(starts) < len(order):
+            chosen = np.concatenate([np.argsort(-counts, kind="stable")[:CANDIDATES], chosen])
+        candidates = order[starts[chosen[: len(starts)]]]
+        if len(order) <= AXIS_ROWS:
+            return candidates, order
+        return candidates, np.concatenate([order[spaced(len(order), AXIS_ROWS)], candidates])
+
+    def principal_components(self, count: int, least_share: float) -> Array:
+        """[component, row]: the leading centred kernel principal components, at their scale."""
+        candidates, typical = self._samples()
+        kernel = self.kernel._centred(self.table.rows(typical))
+        points = kernel._embed(self.table)
+        basis = Basis.choose(points[candidates], 4 * count, 1e-4)
+        features = basis(points[typical])
+        size = (features * features).sum()
+        if not size:
+            return np.zeros((0, len(points)))
+        features -= features.mean(axis=1, keepdims=True)
+        variances, axes = np.linalg.eigh(_door.matmul(features, features))
+        kept = variances > max(least_share * variances[-1], 1e-14 * size)
+        if not kept.any():
+            return np.zeros((0, len(points)))
+        components = basis.combine(axes.T[kept][::-1][:count], points)
+        components -= components.mean(axis=1, keepdims=True)
+        return components
+
+    @functools.cached_property
+    def components(self) -> Array:
+        return self.principal_components(MAX_COMPONENTS, LEAST_SHARE)
