@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-ENGINE = $(wildcard kstat_ext/*) setup.py pyproject.toml
+ENGINE = $(wildcard kstat_ext/* src/kstat/capi.p*) setup.py pyproject.toml
 
 .PHONY: demo test lint bench calibrate packaging clean
 
@@ -14,7 +14,7 @@ test: $(VENV)/installed $(VENV)/group-test
 lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint kstat_ext/*.pyx kstat_ext/*.pxd
+	$(BIN)/cython-lint kstat_ext/*.p[xy][dx] src/kstat/*.p[xy][dx]
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -25,11 +25,11 @@ bench: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
 calibrate: $(VENV)/installed $(VENV)/group-test
 	$(BIN)/python benchmarks/calibration.py $(ARGS)
 
-packaging: $(VENV)/group-lint
+packaging: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
 	PYTHON=$(BIN)/python bash .ci/packaging
 
 clean:
-	rm -rf build dist src/*.egg-info src/kstat/_ext/*.so $(VENV)/installed
+	rm -rf build dist src/*.egg-info src/kstat/*.so src/kstat/_ext/*.so $(VENV)/installed
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)

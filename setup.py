@@ -7,6 +7,7 @@ import os
 import shutil
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -34,20 +35,20 @@ DIRECTIVES = {
 }
 
 
-def stage(source: Path, name: str) -> None:
+def stage(source: Path, target: Path) -> Path:
     """Cython finds relative imports by folder, so the sources are copied into their package."""
-    target = PACKAGE / name
     if not target.exists() or target.read_bytes() != source.read_bytes():
         shutil.copyfile(source, target)
+    return target
 
 
-def extension(name: str, flags: list[str]) -> Extension:
+def extension(source: Path, flags: Sequence[str] = ()) -> Extension:
     return Extension(
-        f"kstat._ext.{name}",
-        [str(PACKAGE / f"{name}.pyx")],
+        ".".join(source.relative_to(STAGED).with_suffix("").parts),
+        [str(source)],
         include_dirs=[str(SOURCE)],
-        depends=[str(SOURCE / "simd.h")] if name.startswith("tiles") else [],
-        extra_compile_args=flags,
+        depends=[str(SOURCE / "simd.h")] if source.name.startswith("tiles") else [],
+        extra_compile_args=list(flags),
     )
 
 
@@ -55,17 +56,17 @@ def extensions() -> list[Extension]:
     PACKAGE.mkdir(parents=True, exist_ok=True)
     for folder in (PACKAGE, PACKAGE.parent):
         (folder / "__init__.py").touch()
-    found = []
-    for source in sorted(SOURCE.glob("*.p[xy][dx]")):
-        if source.name != "tiles.pyx":
-            stage(source, source.name)
-            if source.suffix == ".pyx":
-                found.append(extension(source.stem, []))
+    staged = [
+        stage(source, folder / source.name)
+        for origin, folder in ((SOURCE, PACKAGE), (Path("src/kstat"), PACKAGE.parent))
+        for source in sorted(origin.glob("*.p[xy][dx]"))
+        if source.name != "tiles.pyx"
+    ]
+    found = [extension(source) for source in staged if source.suffix == ".pyx"]
     for instruction_set, flags in INSTRUCTION_SETS.items():
         for precision, defines in (("float64", []), ("float32", ["-DKSTAT_SINGLE"])):
-            name = f"tiles_{instruction_set}_{precision}"
-            stage(SOURCE / "tiles.pyx", f"{name}.pyx")
-            found.append(extension(name, flags + defines))
+            target = PACKAGE / f"tiles_{instruction_set}_{precision}.pyx"
+            found.append(extension(stage(SOURCE / "tiles.pyx", target), flags + defines))
     return cythonize(found, include_path=[str(STAGED)], compiler_directives=DIRECTIVES)
 
 

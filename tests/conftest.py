@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from kstat import _cpu
+from kstat.gram import _routes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -27,3 +28,5 @@ def data():
 @pytest.fixture(params=_cpu.AVAILABLE)
 def each_simd_path(request, monkeypatch):
     monkeypatch.setattr(_cpu, "instruction_set", request.param)
+    with _routes.using("tiles"):
+        yield

@@ -29,7 +29,7 @@ all_finite = column_sweeps.all_finite
 
 
 @functools.cache
-def _stages(name: str, itemsize: int) -> object:
+def stages(name: str, itemsize: int) -> object:
     return importlib.import_module(f"kstat._ext.tiles_{name}_float{8 * itemsize}").stages
 
 
@@ -74,9 +74,9 @@ def _run(
     if len(rows) and len(columns):
         row_arrays = [_readable(array) for array in rows.arrays]
         column_arrays = row_arrays if columns is rows else [_readable(a) for a in columns.arrays]
-        stages = _stages(instruction_set, rows.dtype.itemsize)
+        build = stages(instruction_set, rows.dtype.itemsize)
         job = passes.Pass(
-            stages, rows.steps, row_arrays, column_arrays, reduction, regions, out, *groups, moments
+            build, rows.steps, row_arrays, column_arrays, reduction, regions, out, *groups, moments
         )
         threads = thread_count() if job.cost > 1e6 else 1
         job.run(threads, report, _supplier(rows, columns, reduction == PAIRED))

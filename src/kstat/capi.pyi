@@ -1,0 +1,1 @@
+"""For Cython callers only; capi.pxd is the interface."""
