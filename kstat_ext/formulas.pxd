@@ -1,6 +1,6 @@
 # Every kernel's formula, as a function of the distance t and two parameters.
 # The CUDA engine reads this file too, so keep to `cdef vec` lines and one `return`.
-from .simd cimport real, splat, vabs, vdiffer, vec, vexp2, vlog2_1p, vmin, vpower, vrsqrt, vsqrt
+from .simd cimport real, splat, vabs, vdiffer, vec, vexp2, vlog2_1p, vmin, vpower, vrsqrt, vsinpi, vsqrt
 
 
 cdef inline vec affine(vec t, real a, real b) noexcept nogil:
@@ -39,3 +39,13 @@ cdef inline vec power(vec t, real a, real b) noexcept nogil:
 
 cdef inline vec indicator(vec t, real a, real b) noexcept nogil:
     return splat(1) - vdiffer(t, splat(0))
+
+
+cdef inline vec sinc(vec t, real a, real b) noexcept nogil:
+    cdef vec nonzero = t + splat(1e-30)
+    return splat(a) * vsinpi(nonzero) / nonzero
+
+
+cdef inline vec sine_ratio(vec t, real a, real b) noexcept nogil:
+    cdef vec turn = vmin(t, splat(1) - t) + splat(1e-30)
+    return vsinpi(splat(a) * turn) / vsinpi(turn)

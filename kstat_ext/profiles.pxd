@@ -34,3 +34,7 @@ cdef inline void apply_profile(const Step* step, real* values, Py_ssize_t n) noe
         apply(formulas.power, step, values, n)
     elif step.index == 8:
         apply(formulas.indicator, step, values, n)
+    elif step.index == 9:
+        apply(formulas.sinc, step, values, n)
+    elif step.index == 10:
+        apply(formulas.sine_ratio, step, values, n)

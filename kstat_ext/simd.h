@@ -125,6 +125,20 @@ VECTOR_FUNCTION vec vlog2_1p(vec x) {
 #endif
 }
 
+/* sin(pi x) for x >= 0, to a relative 1e-15 (float: 2e-7), so exactly 0 at the integers. */
+VECTOR_FUNCTION vec vsinpi(vec x) {
+    const vec shift = splat(BY_PRECISION(0x1p52, 0x1p23f)), bounded = vmin(x, shift);
+    const vec rounded = bounded + shift, f = bounded - (rounded - shift);
+#ifdef KSTAT_SINGLE
+    const vec p = POLYNOMIAL(f * f, 0.07853971500294972, -0.5987048583349611, 2.550136131421791,
+        -5.167712562123756, 3.141592653589793);
+#else
+    const vec p = POLYNOMIAL(f * f, -2.123011183737506e-05, 0.0004660684327654133, -0.007370391091691808,
+        0.08214588312853084, -0.5992645291757933, 2.5501640398750807, -5.167712780049964, 3.141592653589793);
+#endif
+    return from_bits(to_bits(f * p) ^ (to_bits(rounded) << BY_PRECISION(63, 31)));
+}
+
 /* 1/sqrt(x), finite at 0: a guess and series steps, which pipeline where sqrt and divide do not. */
 VECTOR_FUNCTION vec vrsqrt(vec x) {
     vec y = from_bits((word)BY_PRECISION(0x5FE6EB50C7B537A9, 0x5F375A86) - (to_bits(x) >> 1));

@@ -24,5 +24,6 @@ cdef extern from "simd.h" nogil:
     vec vexp2(vec x)
     vec vlog2_1p(vec x)
     vec vrsqrt(vec x)
+    vec vsinpi(vec x)
     vec vsqrt(vec x)
     vec vpower(vec x, real degree)

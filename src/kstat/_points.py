@@ -24,6 +24,8 @@ FORMULAS = (
     "logarithm",
     "power",
     "indicator",
+    "sinc",
+    "sine_ratio",
 )
 
 

@@ -10,6 +10,7 @@ Examples
 from kstat.kernels._aggregate import Aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
+from kstat.kernels._circle import CircleQuadratic, Cosine, Dirichlet, Fejer, Fourier, Poisson
 from kstat.kernels._radial import (
     Distance,
     Gaussian,
@@ -19,19 +20,27 @@ from kstat.kernels._radial import (
     RationalQuadratic,
 )
 from kstat.kernels._simple import Custom, Delta, Linear, Polynomial
+from kstat.kernels._sinc import Sinc
 
 __all__ = [
     "Aggregate",
     "Auto",
+    "CircleQuadratic",
+    "Cosine",
     "Custom",
     "Delta",
+    "Dirichlet",
     "Distance",
+    "Fejer",
+    "Fourier",
     "Gaussian",
     "InverseMultiquadric",
     "Kernel",
     "Laplacian",
     "Linear",
     "Matern",
+    "Poisson",
     "Polynomial",
     "RationalQuadratic",
+    "Sinc",
 ]

@@ -107,8 +107,34 @@ def numeric_values(table: Table, kernel: Kernel) -> Array:
     return values
 
 
+def check_per_column(name: str, value: Any) -> float | tuple[float, ...]:
+    """One positive number, or one for each column."""
+    if np.ndim(value) == 0:
+        return check_positive(name, value[()] if isinstance(value, np.ndarray) else value)
+    return tuple(check_positive(name, entry) for entry in value)
+
+
+def spread_over_columns(name: str, value: Any, table: Table) -> tuple[float, ...]:
+    if isinstance(value, tuple) and len(value) != table.n_columns:
+        raise ValueError(
+            f"{name} has {len(value)} values, but {table.label} has "
+            f"{table.n_columns} columns; give one number, or one for each column"
+        )
+    return value if isinstance(value, tuple) else (value,) * table.n_columns
+
+
+class Composite(Kernel):
+    """A kernel made of others."""
+
+    @property
+    def characteristic(self) -> bool | None:
+        from kstat.kernels._characteristic import traits  # which imports every kernel
+
+        return traits(self).characteristic
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
-class OnColumns(Kernel):
+class OnColumns(Composite):
     """`kernel.on(columns)`."""
 
     kernel: Kernel
@@ -117,11 +143,6 @@ class OnColumns(Kernel):
     def __post_init__(self) -> None:
         if not self.columns:
             raise ValueError("on() needs at least one column")
-
-    @property
-    def characteristic(self) -> bool | None:
-        # It depends on whether the data has other columns.
-        return False if self.kernel.characteristic is False else None
 
     def select(self, table: Table) -> Table:
         return table.columns(table.locate(self.columns))
@@ -140,7 +161,7 @@ class OnColumns(Kernel):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Scaled(Kernel):
+class Scaled(Composite):
     """`factor * kernel`."""
 
     kernel: Kernel
@@ -148,10 +169,6 @@ class Scaled(Kernel):
 
     def __post_init__(self) -> None:
         self._set(factor=check_positive("a kernel's factor", self.factor))
-
-    @property
-    def characteristic(self) -> bool | None:
-        return self.kernel.characteristic
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         return Scaled(self.kernel._fit(tables), self.factor)
@@ -167,7 +184,7 @@ class Scaled(Kernel):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Pair(Kernel):
+class _Pair(Composite):
     left: Kernel
     right: Kernel
 
@@ -177,10 +194,6 @@ class _Pair(Kernel):
 
 class Sum(_Pair):
     """`left + right`."""
-
-    @property
-    def characteristic(self) -> bool | None:
-        return True if self.left.characteristic or self.right.characteristic else None
 
     def _embed(self, table: Table) -> Points:
         return self.left._embed(table) + self.right._embed(table)

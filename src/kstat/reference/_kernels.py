@@ -11,6 +11,7 @@ from kstat._points import Array
 from kstat.kernels._auto import MISMATCH
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values
 from kstat.kernels._choice import settle
+from kstat.kernels._circle import Periodic
 from kstat.kernels._radial import Radial
 from kstat.kernels._scores import Scores
 
@@ -78,10 +79,54 @@ def _radial(kernel: Radial, a: Array, b: Array) -> Array:
     raise TypeError(f"the reference has no formula for {kernel!r}")
 
 
+def _on_circle(kernel: Periodic, angle: Array) -> Array:
+    def series(coefficients: Any) -> Array:
+        total = np.full(angle.shape, float(coefficients[0]))
+        for n, coefficient in enumerate(coefficients[1:], 1):
+            total += 2 * coefficient * np.cos(n * angle)
+        return total
+
+    match kernel:
+        case kernels.CircleQuadratic():
+            return (np.pi - angle % (2 * np.pi)) ** 2
+        case kernels.Poisson(alpha=alpha):
+            return 1 / ((1 - alpha) ** 2 + 4 * alpha * np.sin(angle / 2) ** 2)
+        case kernels.Cosine():
+            return np.cos(angle)
+        case kernels.Dirichlet(order=order):
+            return series(np.ones(order + 1))
+        case kernels.Fejer(order=order):
+            return series(1 - np.arange(order + 1) / (order + 1))
+        case kernels.Fourier():
+            return series(kernel.coefficients)
+    raise TypeError(f"the reference has no formula for {kernel!r}")
+
+
+def _periodic(kernel: Periodic, a: Array, b: Array) -> Array:
+    product = np.ones((len(a), len(b)))
+    periods = np.broadcast_to(kernel.period, a.shape[1])
+    for (u, v), period in zip(_column_pairs(a, b), periods, strict=True):
+        turns = (np.fmod(u, period) - np.fmod(v, period)) / period
+        product *= _on_circle(kernel, 2 * np.pi * (turns - np.round(turns)))
+    return product
+
+
+def _sinc(kernel: kernels.Sinc, a: Array, b: Array) -> Array:
+    product = np.ones((len(a), len(b)))
+    limits = np.broadcast_to(kernel.bandlimit, a.shape[1])
+    for (u, v), limit in zip(_column_pairs(a, b), limits, strict=True):
+        product *= limit / np.pi * np.sinc(limit / np.pi * (u - v))
+    return product
+
+
 def _numeric(kernel: kernels.Kernel, a: Array, b: Array) -> Array:
     match kernel:
         case Radial():
             return _radial(kernel, a, b)
+        case Periodic():
+            return _periodic(kernel, a, b)
+        case kernels.Sinc():
+            return _sinc(kernel, a, b)
         case kernels.Linear():
             return a @ b.T
         case kernels.Polynomial():

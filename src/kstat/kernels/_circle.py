@@ -1,0 +1,222 @@
+"""Kernels of angles and other periodic quantities (Fukumizu, example 2).
+
+With δ = 2π(x − y)/period, each is a series Σ aₙ·exp(inδ), and is characteristic on the circle if
+aₙ > 0 for every n ≠ 0. Several columns lie on a torus, where the kernel is the product over them.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._options import check_count, require_memory
+from kstat._points import Array, Operation, Points
+from kstat.kernels._base import (
+    Kernel,
+    check_per_column,
+    check_positive,
+    numeric_values,
+    spread_over_columns,
+)
+
+MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
+MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times
+FEW_HARMONICS = 6  # past this two sines cost less than an inner product of features
+
+
+def product(factors: Iterable[Points]) -> Points:
+    return functools.reduce(operator.mul, factors)
+
+
+def _series(turns: Sequence[Array], coefficients: Sequence[float]) -> Points:
+    """The product over columns of a₀ + 2·Σ aₙ·cos nδ, as inner products of features."""
+    terms = [(n, 0.0, math.sqrt(2 * a if n else a)) for n, a in enumerate(coefficients) if a]
+    terms += [(n, 0.25, size) for n, _, size in terms if n]  # a sine lags by a quarter turn
+    require_memory(8.0 * len(terms) * (len(turns) + 2) * len(turns[0]), "the Fourier features")
+    harmonics, lags, sizes = np.asarray(terms, like=turns[0]).T
+    features = (sizes * np.cos(math.tau * (turn * harmonics - lags)) for turn in turns)
+    return product(Points.metric(Operation.DOT, columns) for columns in features)
+
+
+def _sine_ratios(turns: Sequence[Array], count: int) -> Points:
+    """The product over columns of sin(count·δ/2)/sin(δ/2), with δ in [0, π]."""
+    gaps = (Points.metric(Operation.MANHATTAN, turn) for turn in turns)
+    return product(gap.apply("sine_ratio", count) for gap in gaps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Periodic(Kernel):
+    """A kernel with a period: one number, or one for each column."""
+
+    period: Any = dataclasses.field(default=math.tau, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._set(period=check_per_column("period", self.period))
+
+    @property
+    def characteristic(self) -> bool:
+        return False
+
+    def _turns(self, table: Table) -> list[Array]:
+        """Each column as a share of its period, in [0, 1]. The remainder loses no offset's bits."""
+        periods = spread_over_columns("period", self.period, table)
+        # Rounding a float32 angle would break the accuracy bound at any sharp peak.
+        values = numeric_values(table, self).astype(np.float64, copy=False)
+        return [values[:, k : k + 1] % period / period for k, period in enumerate(periods)]
+
+
+@dataclasses.dataclass(frozen=True)
+class CircleQuadratic(Periodic):
+    """(π − δ)², with δ = 2π(x − y)/period taken in [0, 2π). Characteristic on the circle.
+
+    It has nothing to tune. Its coefficients are a₀ = π²/3 and aₙ = 2/n².
+
+    Parameters
+    ----------
+    period
+        One number, or one for each column: 360 for degrees, 24 for hours. The default is 2π.
+
+    Examples
+    --------
+    >>> clock = kstat.kernels.CircleQuadratic(period=24)
+    >>> kstat.reference.gram([23], [1, 11, 21], kernel=clock).round(2)
+    array([[6.85, 0.  , 6.85]])
+    """
+
+    @property
+    def characteristic(self) -> bool:
+        return True
+
+    def _embed(self, table: Table) -> Points:
+        # (π − δ)² is even about δ = 0 and about δ = π, so |x − y| needs no wrapping.
+        gaps = (Points.metric(Operation.MANHATTAN, turn, math.tau) for turn in self._turns(table))
+        return product(gap.apply("power", -math.pi, 2) for gap in gaps)
+
+
+@dataclasses.dataclass(frozen=True)
+class Poisson(Periodic):
+    """1/(1 − 2α·cos δ + α²), with aₙ = α^|n|/(1 − α²). Characteristic on the circle.
+
+    Parameters
+    ----------
+    alpha
+        Above 0 and at most 0.999. The peak is about 1 − α radians wide.
+    period
+        As for `CircleQuadratic`.
+    """
+
+    alpha: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(alpha=check_positive("alpha", self.alpha))
+        if self.alpha > MAX_ALPHA:
+            raise ValueError(f"alpha must be above 0 and at most {MAX_ALPHA}, not {self.alpha!r}")
+
+    @property
+    def characteristic(self) -> bool:
+        return True
+
+    def _embed(self, table: Table) -> Points:
+        # The denominator as (1 − α)² + α·chord² does not cancel at the peak.
+        angles = (math.tau * turn for turn in self._turns(table))
+        places = (np.concatenate([np.cos(angle), np.sin(angle)], axis=1) for angle in angles)
+        chords = (Points.metric(Operation.SQUARED, place) for place in places)
+        floor = (1 - self.alpha) ** 2
+        return product(c.apply("affine", self.alpha, floor) for c in chords).apply("reciprocal", 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Cosine(Periodic):
+    """cos δ, with `period` as for `CircleQuadratic`. It compares only the mean resultants.
+
+    It is a kernel of angles, not the cosine similarity of vectors.
+    """
+
+    def _embed(self, table: Table) -> Points:
+        return _series(self._turns(table), [0, 0.5])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Truncated(Periodic):
+    order: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(order=check_count("order", self.order, 1, MAX_ORDER))
+
+
+@dataclasses.dataclass(frozen=True)
+class Dirichlet(_Truncated):
+    """sin((N + ½)δ)/sin(δ/2): aₙ = 1 up to the order N, and blind to higher harmonics.
+
+    Parameters
+    ----------
+    order
+        N, from 1 to 1,000.
+    period
+        As for `CircleQuadratic`.
+    """
+
+    def _embed(self, table: Table) -> Points:
+        if self.order <= FEW_HARMONICS:
+            return _series(self._turns(table), [1] * (self.order + 1))
+        return _sine_ratios(self._turns(table), 2 * self.order + 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fejer(_Truncated):
+    """Fejér's (sin((N + 1)δ/2)/sin(δ/2))²/(N + 1): aₙ = 1 − |n|/(N + 1) up to the order N.
+
+    Takes the arguments of `Dirichlet`, and is blind to the same harmonics.
+    """
+
+    def _embed(self, table: Table) -> Points:
+        turns, count = self._turns(table), self.order + 1
+        if self.order <= FEW_HARMONICS:
+            return _series(turns, [1 - n / count for n in range(count)])
+        ratios = _sine_ratios(turns, count).apply("affine", count ** (-len(turns) / 2))
+        return ratios.apply("power", 0, 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fourier(Periodic):
+    """a₀ + 2·Σ aₙ·cos nδ, for the given coefficients. No finite series is characteristic.
+
+    Parameters
+    ----------
+    coefficients
+        a₀, a₁, …: at most 1,001 non-negative numbers. Time and memory grow with the count of
+        nonzero ones.
+    period
+        As for `CircleQuadratic`.
+
+    Examples
+    --------
+    The second harmonic alone compares axes, whichever way they point.
+
+    >>> axial = kstat.kernels.Fourier([0, 0, 0.5], period=360)
+    >>> kstat.reference.gram([10], [100, 190], kernel=axial)
+    array([[-1.,  1.]])
+    """
+
+    coefficients: Any
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if np.ndim(self.coefficients) != 1:
+            raise TypeError(f"coefficients must be a list of numbers, not {self.coefficients!r}")
+        checked = tuple(check_positive("coefficients", a, zero=True) for a in self.coefficients)
+        if not any(checked) or len(checked) > MAX_ORDER + 1:
+            raise ValueError(
+                f"coefficients must be at most {MAX_ORDER + 1:,} numbers, some of them positive"
+            )
+        self._set(coefficients=checked)
+
+    def _embed(self, table: Table) -> Points:
+        return _series(self._turns(table), self.coefficients)
