@@ -1,1 +1,0 @@
-"""Kernel means and covariance operators."""

@@ -1,1 +1,0 @@
-"""Choose a kernel."""

@@ -1,0 +1,102 @@
+"""The projection of a function on the span of a sample (Tanaka et al., section 4)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table, read_variables
+from kstat._options import check_count
+from kstat._points import Array
+from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
+from kstat.gram._spectrum import MAX_RANK, cross_products, eigen, factor_within
+from kstat.kernels import Kernel
+from kstat.kernels._base import check_positive
+from kstat.kernels._choice import settle
+
+LEAST_RTOL = 1e-12  # the accuracy of a kernel value
+
+
+class Projection(KernelMean):
+    """What `projection` returns: a `KernelMean` on some of the rows, which knows its error."""
+
+    def __init__(self, kernel: Kernel, table: Table, weights: Array, norm: float) -> None:
+        self._kernel, self._table, self._weights, self._norm = kernel, table, weights, norm
+
+    def norm(self) -> float:
+        """‖Pf‖ = √(fᵀG⁺f), which for f in the kernel's space is at most ‖f‖."""
+        return self._norm
+
+    def error(self, norm: float) -> float:
+        """J = ‖f − Pf‖² = ‖f‖² − ‖Pf‖², given ‖f‖, which the sample cannot tell.
+
+        A value below 0, beyond rounding, shows that no function of that norm in the kernel's space
+        has the sampled values.
+        """
+        return check_positive("norm", norm, zero=True) ** 2 - self._norm**2
+
+
+def projection(
+    x: Any,
+    f: Any,
+    *,
+    kernel: Kernel | None = None,
+    rtol: float = 1e-10,
+    rank: int = 2048,
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> Projection:
+    """The orthogonal projection Pf = Σ (G⁺f)ᵢ·k(·, xᵢ) of f on the span of the sample.
+
+    G is the kernel matrix, and Pf the interpolant of least norm. Values must be free of noise: for
+    noisy ones use `smallest_rkhs`. Takes time O(n·r²) and memory O(n·r), with r the rank of G.
+
+    Parameters
+    ----------
+    x
+        Rows by columns, as for `kstat.mmd2`.
+    f
+        Its value at each row, a `KernelMean`, or a function of the (n, d) array of rows.
+    kernel
+        None means `Auto()`.
+    rtol
+        The pseudo-inverse drops eigenvalues below this share of the largest. From 1e-12 to 1.
+    rank
+        The most that r may be; past it the call is refused.
+    rng
+        A seed or `numpy.random.Generator`, for the pivots of the factor of G.
+    nan_policy
+        As for `kstat.hsic`.
+
+    Examples
+    --------
+    sinc(x − ½) has norm 1, and twenty samples at the integers hold 98% of its square.
+
+    >>> x = np.arange(-9, 11)
+    >>> found = kstat.selection.projection(x, np.sinc(x - 0.5), kernel=kstat.kernels.Sinc(np.pi))
+    >>> round(found.error(1.0), 3), found([0.5]).round(3)
+    (0.02, array([0.98]))
+    """
+    rank, rtol = check_count("rank", rank, 1, MAX_RANK), check_positive("rtol", rtol)
+    if not LEAST_RTOL <= rtol < 1:
+        raise ValueError(f"rtol must be at least {LEAST_RTOL} and below 1, not {rtol}")
+    rng = np.random.default_rng(rng)
+    (table, *given), _ = read_variables({"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1)
+    table = own_copy(table, np.float64)
+    values = one_column(given[0]) if given else values_on(f, table, "f")
+    fitted = settle(kernel, [table])
+    factor = factor_within(fitted._embed(table), rank, rtol / 1000, rng)
+    features = factor.features
+    if len(factor.pivots) == rank and factor.residual.sum() > rtol * (features**2).sum():
+        raise ValueError(
+            f"under {fitted!r} the span of x has more than rank={rank:,} dimensions; "
+            f"raise rank (at most {MAX_RANK:,}) or rtol, or use fewer rows or a smoother kernel"
+        )
+    if not len(factor.pivots):
+        return Projection(fitted, table.rows(slice(1)), np.zeros(1), 0.0)
+    spectrum, vectors = eigen(cross_products(features, features))
+    kept = spectrum > rtol * spectrum[0]
+    along = np.einsum("ij,j->i", vectors[kept], np.einsum("ij,i->j", features, values))
+    coordinates = np.einsum("i,ij->j", along / spectrum[kept], vectors[kept])
+    weights = np.einsum("i,ij->j", coordinates, factor.whitening())
+    return Projection(fitted, table.rows(factor.pivots), weights, math.hypot(*coordinates))

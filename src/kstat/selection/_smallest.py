@@ -1,0 +1,171 @@
+"""Which of several spaces is the smallest that holds a function seen through noise?"""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kstat._input import Table, read_variables
+from kstat._options import check_count, progress_bar
+from kstat._points import Array
+from kstat.embedding._features import centred_features
+from kstat.embedding._mean import KernelMean, one_column, own_copy
+from kstat.gram._spectrum import MAX_RANK, cross_products, eigen
+from kstat.kernels import Kernel
+from kstat.kernels._choice import settle
+
+RIDGES = 1e-10, 1e3  # the range of γ, as a share of the trace of the centred kernel matrix
+TOLERANCE = 1e-11  # leaves out so little that no γ in that range notices
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selection:
+    """What `smallest_rkhs` returns.
+
+    Attributes
+    ----------
+    kernel
+        The chosen kernel, settled.
+    kernels, scores
+        Each candidate, settled, and its score: −2·log evidence, up to one constant. The least
+        wins, and a gap of 6 is odds of 20 to 1.
+    noise
+        The standard deviation of the noise, estimated under the chosen kernel.
+    function, intercept
+        The fit is `intercept + function(x)`, with `function` a `KernelMean`.
+    """
+
+    kernel: Kernel
+    kernels: tuple[Kernel, ...] = dataclasses.field(repr=False)
+    scores: Array
+    noise: float
+    function: KernelMean = dataclasses.field(repr=False)
+    intercept: float = dataclasses.field(repr=False)
+
+    def predict(self, x: Any, *, nan_policy: str | None = None) -> Array:
+        """The ridge regression under the chosen kernel, at each row of `x`."""
+        return self.intercept + self.function(x, nan_policy=nan_policy)
+
+
+class _Fit(NamedTuple):
+    score: float
+    noise: float
+    function: KernelMean
+    intercept: float
+    truncated: bool
+
+
+def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: np.random.Generator) -> _Fit:
+    """The best ridge γ for a centred y of unit length."""
+    features = centred_features(kernel, table, rank, TOLERANCE, rng)
+    trace, freedom = features.trace or 1.0, len(y) - 1
+    spectrum, vectors = eigen(cross_products(features.values, features.values))
+    along = np.einsum("ij,j->i", vectors, np.einsum("ij,i->j", features.values, y))
+    # Each round zooms in on the best of a grid, as the score can have several local minima.
+    ridges = trace * np.geomspace(*RIDGES, 131)
+    for _ in range(4):
+        ratios = spectrum / ridges[:, None]
+        misfit = np.maximum(1 - (along**2 / (1 + ratios)).sum(axis=1) / ridges, 1e-15)
+        # The last term is Titsias's charge for what the factor leaves out.
+        scores = freedom * np.log(misfit) + np.log1p(ratios).sum(axis=1) + features.rest / ridges
+        best = int(scores.argmin())
+        ridge = ridges[best]
+        ridges = np.geomspace(ridges[max(best - 1, 0)], ridges[min(best + 1, len(ridges) - 1)], 21)
+    coordinates = np.einsum("i,ij->j", along / (spectrum + ridge), vectors)
+    function = features.function(coordinates)
+    intercept = (features.values[0] * coordinates).sum() - function._at(table.rows(slice(1)))[0]
+    truncated = len(spectrum) == rank and features.rest > ridge
+    return _Fit(scores[best], math.sqrt(misfit[best] / freedom), function, intercept, truncated)
+
+
+def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
+    listed = list(kernels) if isinstance(kernels, Iterable) else [None]
+    if not all(isinstance(kernel, Kernel) for kernel in listed):
+        raise TypeError(
+            f"kernels must be a list of kernels, such as [Sinc(1.0), Sinc(2.0)], not {kernels!r}"
+        )
+    if not listed:
+        raise ValueError("kernels is empty; give at least one candidate")
+    settled = tuple(settle(kernel, [table]) for kernel in listed)
+    for kernel in settled:
+        kernel._embed(table.rows(slice(1)))  # refuses a kernel that cannot read the columns
+    return settled
+
+
+def smallest_rkhs(
+    x: Any,
+    y: Any,
+    kernels: Iterable[Kernel],
+    *,
+    rank: int = 2048,
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> Selection:
+    """The candidate whose space is the smallest that holds f, from y = f(x) + noise.
+
+    Each is scored by its evidence: the likelihood of y if f is a constant plus a Gaussian process
+    with that kernel, at the best scale and noise level. Too small a space cannot fit y, and too
+    large a one pays for dimensions that it does not use. Each candidate takes time O(n·r²) and
+    memory O(n·r), with r the rank of its kernel matrix.
+
+    Parameters
+    ----------
+    x
+        Rows by columns, as for `kstat.mmd2`.
+    y
+        One number for each row. The noise should be independent, with one variance.
+    kernels
+        The candidates, in any order. They need not be nested, nor scaled alike.
+    rank
+        The most that r may be. A candidate that needs more is scored too harshly, with a warning.
+    rng
+        A seed or `numpy.random.Generator`, for the pivots of the low-rank factors.
+    nan_policy
+        As for `kstat.hsic`.
+
+    Examples
+    --------
+    >>> from kstat.kernels import Sinc
+    >>> g = np.random.default_rng(0)
+    >>> x = g.uniform(0, 40, 300)
+    >>> y = np.sin(0.7 * x) + np.cos(1.9 * x) + 0.3 * g.normal(size=300)
+    >>> found = kstat.selection.smallest_rkhs(x, y, [Sinc(a) for a in (1, 1.5, 2, 2.5, 3)])
+    >>> found.kernel, round(found.noise, 1)
+    (Sinc(bandlimit=2.0), 0.3)
+    """
+    rank, rng = check_count("rank", rank, 1, MAX_RANK), np.random.default_rng(rng)
+    (table, response), _ = read_variables({"x": x, "y": y}, nan_policy, 3)
+    values = one_column(response)
+    if values.min() == values.max():
+        raise ValueError("y is constant, so every candidate fits it equally well")
+    table = own_copy(table, np.float64)
+    candidates = _candidates(kernels, table)
+    mean = float(values.mean())
+    values -= mean
+    largest = np.abs(values).max()
+    length = float(largest * math.sqrt(((values / largest) ** 2).sum()))
+    fits = []
+    with progress_bar("candidates") as report:
+        for kernel in candidates:
+            fits.append(_fit(kernel, table, values / length, rank, rng))
+            report(len(fits) / len(candidates))
+    if cut := [kernel for kernel, fit in zip(candidates, fits, strict=True) if fit.truncated]:
+        warnings.warn(
+            f"rank={rank:,} is too low for {cut}, whose scores are therefore too high; "
+            f"raise rank (at most {MAX_RANK:,}), or use a smaller region of x",
+            stacklevel=2,
+        )
+    scores = np.array([fit.score for fit in fits])
+    best = fits[chosen := int(scores.argmin())]
+    intercept = mean + length * float(best.intercept)
+    return Selection(
+        candidates[chosen],
+        candidates,
+        scores,
+        length * best.noise,
+        length * best.function,
+        intercept,
+    )
