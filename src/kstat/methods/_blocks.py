@@ -1,11 +1,194 @@
-"""Block methods."""
+"""The methods that evaluate only the pairs within small blocks of shuffled rows."""
 
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kstat._ext import blocks
+from kstat._input import Table
+from kstat._options import check_count, progress_bar
+from kstat._points import Array
+from kstat._result import Verdict
+from kstat.kernels import Aggregate, Kernel
+from kstat.methods import _linear
 from kstat.methods._base import Method
+from kstat.methods._block_sums import BlockSums, blocks_per_chunk, measure_hsic, measure_mmd
+
+DEFAULT_SIZE = 256
+MAX_IMBALANCE = 8  # more rows of the larger sample would lower the deviation by under a ninth
+STORED_SHUFFLE = 2**16
+
+Order = Callable[[int, int], Array]
 
 
+def refuse_aggregate(kernels: Sequence[Any], user: str) -> None:
+    if any(isinstance(kernel, Aggregate) for kernel in kernels):
+        raise ValueError(
+            f"{user} cannot aggregate kernels; add them with +, or use method='exact' on arrays"
+        )
+
+
+def _check_call(name: str, kernels: Sequence[Kernel], tables: Sequence[Table]) -> None:
+    refuse_aggregate(kernels, f"method={name!r}")
+    if len(tables) > 2:
+        raise ValueError(f"method={name!r} compares two samples; use 'exact' for {len(tables)}")
+
+
+def _check_null(null: Any, name: str, own: str) -> None:
+    if not (isinstance(null, str) and null in ("auto", own)):
+        raise ValueError(
+            f"null={null!r} does not apply to method={name!r}, which has its own; "
+            "leave null='auto', or use method='exact'"
+        )
+
+
+def _check_unbiased(unbiased: bool, name: str) -> None:
+    if not unbiased:
+        raise ValueError(f"method={name!r} is unbiased; estimator='biased' needs method='exact'")
+
+
+def shuffled(count: int, rng: np.random.Generator) -> Order:
+    """Any stretch of one random order of the rows, in constant memory."""
+    if count <= STORED_SHUFFLE:
+        order = rng.permutation(count)
+        return lambda start, stop: order[start:stop]
+    keys = rng.integers(2**64, size=6, dtype=np.uint64)
+
+    def stretch(start: int, stop: int) -> Array:
+        places = np.arange(start, stop, dtype=np.int64)
+        blocks.shuffle_places(places, count, keys)
+        return places
+
+    return stretch
+
+
+def _gather(table: Table, rows: Array) -> Table:
+    if not table.values.flags.c_contiguous:  # `take` would copy the whole table
+        return table.rows(rows)
+    return table._replace(values=table.values.take(rows, axis=0))
+
+
+def _chunks(
+    tables: Sequence[Table], orders: Sequence[Order], sizes: Sequence[int], count: int, step: int
+) -> Iterator[tuple[list[Table], int]]:
+    """`count` blocks of the given sizes, `step` at a time."""
+    for start in range(0, count, step):
+        stop = min(start + step, count)
+        sides = zip(tables, orders, sizes, strict=True)
+        yield [_gather(t, order(start * b, stop * b)) for t, order, b in sides], stop - start
+
+
+@dataclasses.dataclass(frozen=True)
 class Linear(Method):
-    pass
+    """`method="linear"`: one term for each two rows of x and two of y, after a shuffle."""
+
+    _jobs = frozenset({"mmd2", "mmd_test"})
+
+    def _recorded(self) -> str:
+        return "linear"
+
+    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
+        _check_unbiased(unbiased, "linear")
+        return self._mmd_test(kernel, samples, "auto", np.random.default_rng(rng)).statistic
+
+    def _mmd_test(
+        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
+    ) -> Verdict:
+        _check_call("linear", [kernel], samples)
+        _check_null(null, "linear", "normal")
+        orders = [shuffled(sample.n_rows, rng) for sample in samples]
+        count = min(sample.n_rows for sample in samples) // 2
+        step = math.ceil(_linear.CACHED_CELLS / samples[0].n_columns)
+        sums = _linear.LinearSums()
+        with progress_bar("pairs") as report:
+            for (x, y), _ in _chunks(samples, orders, (2, 2), count, step):
+                sums = sums.add(kernel, x, y)
+                report(sums.terms / count)
+        return sums.verdict()
 
 
+@dataclasses.dataclass(frozen=True)
 class Block(Method):
-    pass
+    """The mean of the unbiased statistic over blocks of shuffled rows (Zaremba et al. 2013).
+
+    Time is O(n·size·d), and memory does not grow with n. The p-value comes from each block's exact
+    permutation variance and the skewness of the weightiest blocks, so few blocks will do. The level
+    is approximate. `kstat.stream.BlockMMD` and `BlockHSIC` do the same on batches.
+
+    Parameters
+    ----------
+    size
+        Rows in a block: at least 2 for MMD, and 4 for HSIC. With fewer than 16 blocks they shrink
+        to share the rows evenly. For MMD it counts the rows of the smaller sample, and the larger
+        one gives proportionally more, up to 8 times as many.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 4096, 3))
+    >>> result = kstat.mmd_test(x, y + 0.3, method=kstat.methods.Block(64), rng=0)
+    >>> result.details["blocks"], result.pvalue < 1e-9
+    (64, True)
+    """
+
+    size: int = DEFAULT_SIZE
+
+    _jobs = frozenset({"mmd2", "mmd_test", "hsic", "hsic_test"})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", check_count("size", self.size, 2))
+
+    def _cut(self, rows: int, least: int) -> tuple[int, int]:
+        """The size of the blocks, and their number."""
+        size = check_count("size", self.size, least)
+        if rows < 16 * size:
+            size = max(rows // math.ceil(rows / size), least)
+        return size, rows // size
+
+    def _run(
+        self, kernels: Sequence[Kernel], tables: Sequence[Table], rng: np.random.Generator
+    ) -> BlockSums:
+        """MMD given one kernel, and HSIC given two."""
+        _check_call("block", kernels, tables)
+        paired = len(kernels) == 2
+        size, count = self._cut(min(table.n_rows for table in tables), 4 if paired else 2)
+        most = MAX_IMBALANCE * self.size
+        sizes = [table.n_rows // count for table in tables]
+        sizes = [size if rows == min(sizes) else min(rows, most) for rows in sizes]
+        first = shuffled(tables[0].n_rows, rng)
+        orders = [first, first if paired else shuffled(tables[1].n_rows, rng)]
+        step = blocks_per_chunk(sizes, [table.n_columns for table in tables])
+        measure, sums = measure_hsic if paired else measure_mmd, BlockSums()
+        with progress_bar("blocks") as report:
+            for chunk, held in _chunks(tables, orders, sizes, count, step):
+                sums = sums.add(measure(kernels, chunk, held))
+                report(sums.blocks / count)
+        return sums
+
+    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
+        _check_unbiased(unbiased, "block")
+        return self._mmd_test(kernel, samples, "auto", np.random.default_rng(rng)).statistic
+
+    def _mmd_test(
+        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
+    ) -> Verdict:
+        _check_null(null, "block", "moments")
+        return self._run([kernel], samples, rng).verdict("block MMD²")
+
+    def _hsic(
+        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
+    ) -> float:
+        _check_unbiased(unbiased, "block")
+        return self._hsic_test(kernels, variables, "auto", np.random.default_rng(rng)).statistic
+
+    def _hsic_test(
+        self,
+        kernels: Sequence[Kernel],
+        variables: Sequence[Table],
+        null: Any,
+        rng: np.random.Generator,
+    ) -> Verdict:
+        _check_null(null, "block", "moments")
+        return self._run(kernels, variables, rng).verdict("block HSIC")
