@@ -1,0 +1,51 @@
+site_name: kstat
+strict: true
+theme:
+  name: material
+  font: false
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            show_root_heading: true
+            show_source: false
+            show_submodules: false
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Basics:
+      - input.md
+      - kernels.md
+      - methods.md
+      - nulls.md
+      - switching.md
+  - Tests:
+      - adaptive.md
+      - screening.md
+      - conditional.md
+      - joint.md
+      - streams.md
+  - Tools:
+      - embedding.md
+      - selection.md
+      - cli.md
+      - plots.md
+      - integrations.md
+      - sums.md
+      - gpu.md
+      - dask.md
+  - Inside:
+      - performance.md
+      - calibration.md
+      - exact-routes.md
+      - architecture.md
+  - api.md
