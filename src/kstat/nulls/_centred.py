@@ -110,7 +110,7 @@ def _eigenvalues_within(block: Array, basis: Array) -> tuple[Array, Array]:
 
 
 def block_spectrum(block: Array) -> Spectrum:
-    """The largest eigenvalues of a symmetric block, and equal ones for the rest; their S is 1."""
+    """The largest eigenvalues of a symmetric block, and equal ones for the rest, over √S."""
     row_squares = np.einsum("ij,ij->i", block, block)
     size = math.sqrt(row_squares.sum())
     if not size:
@@ -125,7 +125,10 @@ def block_spectrum(block: Array) -> Spectrum:
         rest_cubes = np.einsum("ij,ij->", square, block) - (top**3).sum()
     else:
         top /= size
-    rest_squares = max(1 - (top**2).sum(), 0.0)
+    # A zero diagonal shifts every eigenvalue down by the mean one. Permutations do not vary that
+    # part freely, and counting it makes the law too light at .05.
+    shift_squares = top[top > 0].sum() ** 2 / len(block)
+    rest_squares = max(1 - (top**2).sum() - shift_squares, 0.0)
     rest = rest_cubes / max(rest_squares, 1e-12)
     rest = math.copysign(min(max(abs(rest), 1e-4), np.abs(top).max()), rest)
     return Spectrum(np.append(top, rest), np.append(np.ones(len(top)), rest_squares / rest**2))
