@@ -41,9 +41,14 @@ def deal(sizes: Array, lengths: Iterable[int], rng: np.random.Generator) -> Iter
         yield counts.reshape(sizes.shape)
 
 
-def add_up(function: Callable[..., Sums], jobs: Iterable[tuple[Any, ...]], count: int) -> Sums:
+def add_up(
+    function: Callable[..., Sums],
+    jobs: Iterable[tuple[Any, ...]],
+    count: int,
+    label: str = "feature sums",
+) -> Sums:
     """The sum of function(*job) over the `count` jobs, in their order."""
-    with progress_bar("feature sums") as report:
+    with progress_bar(label) as report:
 
         def results() -> Iterator[Sums]:
             for done, job in enumerate(jobs):

@@ -19,7 +19,7 @@ from kstat.nulls._tail import Spectrum, gamma_log_tail
 def origin(features: FeatureMap, table: Table) -> Array:
     """A point near the mean of the features. Moments about it cancel little."""
     some = table.rows(slice(None, None, max(table.n_rows // 256, 1)))
-    return features.features(features.embed(some))[0].mean(axis=0)
+    return features.features(features.embed(some)).mean(axis=0)
 
 
 def chunk_moments(
@@ -35,7 +35,7 @@ def chunk_moments(
         for one, centre, points in zip(maps, origins, embedded, strict=True):
             values = _door.matrix(points[start : start + SLAB_ROWS], one.landmarks)[0]
             own = z[at : at + one.rank]
-            np.subtract(_door.matmul(one.whitening[0], values), centre[:, None], out=own)
+            np.subtract(_door.matmul(one.whitening, values), centre[:, None], out=own)
             np.einsum("fi,fi->i", own, own, out=z[at + one.rank])
             at += one.rank + 1
         total += _door.matmul(z, z)

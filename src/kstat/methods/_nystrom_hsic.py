@@ -52,7 +52,7 @@ def swap_sums(maps: Sequence[FeatureMap], chunks: Sequence[Table], bins: int, se
             gaps = []
             for one, points in zip(maps, embedded, strict=True):
                 values = _door.matrix(points[rows.ravel()], one.landmarks)[0]
-                gaps.append(_door.matmul(one.whitening[0], values[::2] - values[1::2]))
+                gaps.append(_door.matmul(one.whitening, values[::2] - values[1::2]))
             sums[at] = _door.matmul(*gaps).ravel()
     return sums
 
@@ -91,7 +91,7 @@ def test(
     """`null` is None for the default, which is spectral where that can be trusted."""
     n = variables[0].n_rows
     if n <= IN_MEMORY_ROWS:
-        features = [one.features(one.embed(t))[0] for one, t in zip(maps, variables, strict=True)]
+        features = [one.features(one.embed(t)) for one, t in zip(maps, variables, strict=True)]
         (a, b), gamma = centre(*(Points.metric(Operation.DOT, f) for f in features))
         return _exact_hsic.calibrate(a, b, gamma, null, rng)
     sums = moments(maps, variables)

@@ -17,33 +17,42 @@ from kstat.nulls._bins import Bins, plan_bins
 from kstat.nulls._centred import rounding
 from kstat.nulls._tail import Spectrum
 
-# Leaving out each row's pair with itself takes Σ‖φ‖², at rank² a row. That sum is 1/n of the whole,
-# so this many random rows estimate it, without bias and with an error far below the null's spread.
-PROBE_ROWS = 4096
+# Leaving out each row's pair with itself takes Σ‖φ‖², at rank² a row. That sum is 1/n of the whole
+# and close to Σk(x, x), so some random rows estimate the gap, without bias and with an error of a
+# few percent of the null's spread.
+PROBE_ROWS = 1024
+ALL_PROBED = 8192  # pooled rows
 
 
 def chunk_sums(features: FeatureMap, chunk: Table, counts: Array, seed: int) -> Array:
-    """[output, bin, landmark + 1]: Σ k(landmark, x) over each bin's rows, then Σ‖φ‖² of its probes.
+    """[bin, landmark + 2]: Σ k(landmark, x) over each bin's rows, and two parts of Σ‖φ‖².
 
-    counts[0] rows of the chunk are drawn as each bin's probes, and counts[1] as its other rows.
-    A pure function, whose results add up over chunks.
+    counts[0] rows of the chunk are drawn as each bin's probes, and counts[1] as its other rows. The
+    parts are Σ guess(x) over both, and Σ (‖φ(x)‖² − guess(x)) over the probes. A pure function,
+    whose results add up over chunks.
     """
     points = features.embed(chunk)[np.random.default_rng(seed).permutation(chunk.n_rows)]
-    sums = np.zeros((points.n_outputs, *counts.shape, features.rank + 1))
-    sums[:, counts > 0, :-1] = features.sums(points, counts[counts > 0])
-    if (probes := counts[0][counts[0] > 0]).size:
-        norms = features.squared_norms(points[: probes.sum()])
-        sums[:, 0, counts[0] > 0, -1] = np.add.reduceat(norms, np.cumsum(probes) - probes, axis=1)
-    return sums.sum(axis=1)
+    sums = np.zeros((*counts.shape, features.rank + 2))
+    sizes = counts[counts > 0]
+    starts, probed = np.cumsum(sizes) - sizes, counts[0] > 0
+    sums[counts > 0, :-2] = features.sums(points, sizes)
+    if not features.is_stationary:  # a constant guess would add nothing
+        sums[counts > 0, -2] = np.add.reduceat(_door.paired(points, points)[0], starts)
+    if probed.any():
+        norms = features.squared_norms(points[: counts[0].sum()])
+        sums[0, probed, -1] = np.add.reduceat(norms, starts[: probed.sum()])
+        sums[0, :, -1] -= sums[0, :, -2]
+    return sums.sum(axis=0)
 
 
 def bin_table(
     features: FeatureMap, samples: Sequence[Table], bins: Bins, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """[output, bin, bin] sums of φ(x)·φ(y) without x = y, and the [output, bin] sums left out."""
-    share = PROBE_ROWS / bins.sizes.sum()
-    least = max(PROBE_ROWS // (4 * len(bins.sizes)), 1)
-    probes = np.minimum(bins.sizes, np.maximum(np.ceil(share * bins.sizes), least)).astype(np.int64)
+    """[bin, bin] sums of φ(x)·φ(y) without x = y, and each bin's sum that was left out."""
+    probes = bins.sizes
+    if (n := bins.sizes.sum()) > ALL_PROBED:
+        shares = np.maximum(bins.sizes / n, 1 / len(bins.sizes))
+        probes = np.minimum(bins.sizes, np.ceil(PROBE_ROWS * shares)).astype(np.int64)
     sizes = np.stack([probes, bins.sizes - probes])
     parts = []
     for group, sample in enumerate(samples):
@@ -54,16 +63,14 @@ def bin_table(
             for run, counts in zip(runs, dealt, strict=True)
         )
         parts.append(add_up(chunk_sums, jobs, len(runs)))
-    sums = np.concatenate(parts, axis=1)
-    own = sums[:, :, -1] * (bins.sizes / probes)
-    return products(features.whiten(sums[:, :, :-1]), own), own
+    sums = np.concatenate(parts)
+    own = sums[:, -2] + sums[:, -1] * (bins.sizes / probes)
+    return products(features.whiten(sums[:, :-2]), own), own
 
 
 def products(sums: Array, own: Array) -> Array:
     """The table of `bin_table`, from each bin's Σφ and Σ‖φ‖²."""
-    table = np.stack([_door.matmul(one, one) for one in sums])
-    np.einsum("oii->oi", table)[...] -= own
-    return table
+    return _door.matmul(sums, sums) - np.diag(own)
 
 
 def statistic(
@@ -73,7 +80,7 @@ def statistic(
     table, own = bin_table(
         features, samples, Bins(np.arange(2), np.array([m, n]), np.zeros(2)), rng
     )
-    return _exact_mmd.mmd2_from_sums(table[0], m, n, None if unbiased else own[0])
+    return _exact_mmd.mmd2_from_sums(table, m, n, None if unbiased else own)
 
 
 def _pooled_summary(features: FeatureMap, samples: Sequence[Table]) -> Summary:
@@ -89,11 +96,14 @@ def test(
     permutation = null if isinstance(null, Permutation) else Permutation(1)
     bins = plan_bins(sizes, permutation.bins)
     table, _ = bin_table(features, samples, bins, rng)
-    verdict = _exact_mmd.permute_bins(table, bins, rounding(features.landmarks), permutation, rng)
+    verdict = _exact_mmd.permute_bins(
+        table[None], bins, rounding(features.landmarks), permutation, rng
+    )
     if null is permutation:
         return verdict
     n, groups = int(sizes.sum()), len(sizes)
     squares = float((sizes / (sizes - 1)).sum()) - n / (n - 1)
     labels = Summary(squares, groups - 1, Spectrum.flat(groups - 1))
     gamma = verdict.statistic / _exact_mmd._scale(sizes)
-    return tail(verdict.statistic, gamma, n, _pooled_summary(features, samples), labels, null)
+    summary = _pooled_summary(features, samples)
+    return tail(verdict.statistic, gamma, n, summary, labels, null).with_spread(verdict.spread)
