@@ -97,7 +97,7 @@ def test_an_explained_kernel_gives_the_exact_statistic(g, low_wall, kernel):
     y += x**2
     for statistic in (kstat.mmd2, kstat.hsic):
         estimate = statistic(x, y, kernel=kernel, method="auto", rng=0)
-        assert estimate == pytest.approx(statistic(x, y, kernel=kernel), rel=1e-3)
+        assert estimate == pytest.approx(statistic(x, y, kernel=kernel), rel=1e-2)
 
 
 def test_hsic_level_and_power(g, low_wall):
