@@ -1,6 +1,6 @@
 """Are variables dependent? The Hilbert–Schmidt independence criterion (HSIC)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import settle_each
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
+from kstat.methods._search import search
 
 Kernels = Kernel | tuple[Kernel | None, ...] | None
+Searched = Kernel | Literal["adaptive"] | None
 
 
 def hsic(
@@ -90,7 +92,7 @@ def hsic_test(
     x: Any,
     y: Any,
     *,
-    kernel: Kernels = None,
+    kernel: Searched | tuple[Searched, ...] = None,
     method: str | Method = "auto",
     null: Any = "auto",
     rng: Any = None,
@@ -105,8 +107,11 @@ def hsic_test(
 
     Parameters
     ----------
-    x, y, kernel, method, nan_policy
+    x, y, method, nan_policy
         As for `hsic`.
+    kernel
+        As for `hsic`. With "adaptive" or an `Aggregate`, each kernel for x is tried with each for
+        y, under one p-value; `result.kernel` is the pair that found the dependence.
     null
         "auto", or one from `kstat.nulls`.
     rng
@@ -120,8 +125,9 @@ def hsic_test(
     """
     chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
     variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu)
-    fitted = settle_each(kernel, variables)
-    return chosen._hsic_test(fitted, variables, null, rng).result(
+    tried = settle_each(kernel, variables, aggregates=True)
+    verdict, fitted = search(chosen, lambda k: chosen._hsic_test(k, variables, null, rng), tried)
+    return verdict.result(
         estimator="unbiased HSIC",
         kernel=fitted,
         method=chosen._recorded(),

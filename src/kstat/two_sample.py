@@ -1,6 +1,6 @@
 """Do samples come from the same distribution? Maximum mean discrepancy (MMD)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import settle
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
+from kstat.methods._search import search
 
 
 def mmd2(
@@ -60,7 +61,7 @@ def mmd_test(
     x: Any,
     y: Any,
     *more: Any,
-    kernel: Kernel | None = None,
+    kernel: Kernel | Literal["adaptive"] | None = None,
     method: str | Method = "auto",
     null: Any = "auto",
     rng: Any = None,
@@ -77,7 +78,10 @@ def mmd_test(
     ----------
     x, y, *more
         The samples, as for `mmd2`; at most 500.
-    kernel, method, nan_policy
+    kernel
+        As for `mmd2`. "adaptive" also tries fine bandwidths, and an `Aggregate` tries the kernels
+        that it lists, under one p-value; `result.kernel` is the one that found the difference.
+    method, nan_policy
         As for `mmd2`.
     null
         "auto" is `Permutation()`, whose smallest p-value is 1e-4. `Spectral` reaches further into
@@ -93,8 +97,9 @@ def mmd_test(
     """
     chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
     samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2, gpu=chosen._gpu)
-    fitted = settle(kernel, samples)
-    return chosen._mmd_test(fitted, samples, null, rng).result(
+    tried = [settle(kernel, samples, aggregates=True)]
+    verdict, fitted = search(chosen, lambda k: chosen._mmd_test(k[0], samples, null, rng), tried)
+    return verdict.result(
         estimator="unbiased MMD²",
         kernel=fitted,
         method=chosen._recorded(),

@@ -5,23 +5,34 @@ from typing import Any
 
 from kstat._input import Table
 from kstat._points import Points
+from kstat.kernels._adaptive import adaptive_kernels
+from kstat.kernels._aggregate import Aggregate, refuse_aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
 
 
-def settle(kernel: Any, tables: Sequence[Table]) -> Kernel:
-    """One kernel, fitted on the pooled tables."""
+def settle(
+    kernel: Any, tables: Sequence[Table], *, aggregates: bool = False, paired: bool = False
+) -> Kernel:
+    """One kernel, fitted on the pooled tables; or an `Aggregate`, if the caller takes those."""
+    adaptive = isinstance(kernel, str) and kernel == "adaptive"
+    if (adaptive or isinstance(kernel, Aggregate)) and not aggregates:
+        raise refuse_aggregate()
+    if adaptive:
+        return adaptive_kernels(tables, paired)
     if kernel is None:
         kernel = Auto()
     if not isinstance(kernel, Kernel):
         raise TypeError(
-            "kernel must be None or an object from kstat.kernels, such as Gaussian(1.0) or "
-            f"Custom(function), not {kernel!r}"
+            "kernel must be None" + ", 'adaptive'" * aggregates + " or an object from "
+            f"kstat.kernels, such as Gaussian(1.0) or Custom(function), not {kernel!r}"
         )
     return kernel._fit(tables)
 
 
-def settle_each(kernel: Any, tables: Sequence[Table]) -> tuple[Kernel, ...]:
+def settle_each(
+    kernel: Any, tables: Sequence[Table], *, aggregates: bool = False
+) -> tuple[Kernel, ...]:
     """One kernel for each variable, fitted on it."""
     kernels = kernel if isinstance(kernel, (tuple, list)) else [kernel] * len(tables)
     if len(kernels) != len(tables):
@@ -29,7 +40,10 @@ def settle_each(kernel: Any, tables: Sequence[Table]) -> tuple[Kernel, ...]:
             f"kernel has {len(kernels)} entries for {len(tables)} variables; "
             "give one kernel for all, or one for each"
         )
-    return tuple(settle(one, [table]) for one, table in zip(kernels, tables, strict=True))
+    return tuple(
+        settle(one, [table], aggregates=aggregates, paired=True)
+        for one, table in zip(kernels, tables, strict=True)
+    )
 
 
 def centred_points(kernel: Kernel, table: Table) -> Points:

@@ -9,6 +9,7 @@ from kstat.methods._base import Method
 @dataclasses.dataclass(frozen=True)
 class Exact(Method):
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
+    _aggregates = True
     _gpu = True
 
     _mmd2 = staticmethod(_exact_mmd.statistic)

@@ -1,5 +1,8 @@
 """HSIC over every pair of rows, and the choice of its null."""
 
+import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,18 +14,23 @@ from kstat._points import Array, Moment, Points, Total
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.kernels import Kernel
+from kstat.kernels._aggregate import embed_members
 from kstat.kernels._choice import centred_points
-from kstat.nulls import Gamma, Permutation, Spectral
+from kstat.nulls import Gamma, Permutation, Shift, Spectral, WildBootstrap
 from kstat.nulls._centred import (
     Centred,
     centre,
+    centre_all,
     permutation_deviation,
     permutation_skewness,
     u_inner,
 )
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._pairing import is_coarse, permute_pairing
+from kstat.nulls._several import bonferroni
+from kstat.nulls._shift import shift_test
 from kstat.nulls._tail import Spectrum, gamma_log_tail
+from kstat.nulls._wild import wild_bootstrap
 
 # The spectral tail is trusted within these limits; benchmarks/calibration.py checks them.
 MIN_EFFECTIVE_ROWS = 64
@@ -84,6 +92,10 @@ def _trusted_spectrum(left: Centred, right: Centred) -> Spectrum | None:
     return limit if skewness - limit.skewness <= MAX_EXCESS_SKEWNESS else None
 
 
+def _trusted(left: Centred, right: Centred) -> Spectrum | None:
+    return None if is_coarse(left, right) else _trusted_spectrum(left, right)
+
+
 def calibrate(
     left: Centred, right: Centred, gamma: float, null: Any, rng: np.random.Generator
 ) -> Verdict:
@@ -101,15 +113,60 @@ def calibrate(
         return Verdict.from_tail(
             value, left.spectrum().times(right.spectrum()).log_tail(z), null, z=z
         )
-    if null is None and not is_coarse(left, right) and (limit := _trusted_spectrum(left, right)):
+    if null is None and (limit := _trusted(left, right)):
         return Verdict.from_tail(value, limit.log_tail(z), Spectral(), z=z)
     verdict = permute_pairing(left, right, z, null or Permutation(), rng, hurry=null is None)
     return verdict._replace(statistic=value, details={"z": z, **verdict.details})
 
 
+class _Remembered(Centred):
+    """A summary that serves in several pairs."""
+
+    @functools.cached_property
+    def _spectrum(self) -> Spectrum:
+        return super().spectrum()
+
+    def spectrum(self) -> Spectrum:
+        return self._spectrum
+
+
+def _calibrate_pairs(
+    pairs: Sequence[tuple[Centred, Centred, float]], null: Any, rng: np.random.Generator
+) -> Verdict:
+    """Bonferroni's test. Leaving out a pair can only raise its p-value, so hopeless ones are."""
+    if null is not None and not isinstance(null, Permutation):
+        return bonferroni([calibrate(*pair, null, rng) for pair in pairs])
+    if null is not None:  # keep the smallest p-value within reach after the correction
+        enough = min(len(pairs) * (null.n_resamples + 1) - 1, Permutation().n_resamples)
+        null = dataclasses.replace(null, n_resamples=max(null.n_resamples, enough))
+    limits = [calibrate(*pair, Spectral(), rng).log_pvalue for pair in pairs]
+    verdicts: list[Verdict | None] = [None] * len(pairs)
+    smallest, floor = 0.0, -math.log((null or Permutation()).n_resamples + 1)
+    for rank, at in enumerate(np.argsort(limits, kind="stable")):
+        left, right, gamma = pairs[at]
+        free = null is None and left.square_sum and right.square_sum and _trusted(left, right)
+        hope = max(limits[at], floor + 1e-9) < min(smallest, -math.log(len(pairs)))
+        if free or hope or not rank:
+            verdicts[at] = verdict = calibrate(left, right, gamma, null, rng)
+            smallest = min(smallest, verdict.log_pvalue)
+    return bonferroni(verdicts)
+
+
 def test(
     kernels: Sequence[Kernel], variables: Sequence[Table], null: Any, rng: np.random.Generator
 ) -> Verdict:
-    null = choose_null(null, (Permutation, Spectral, Gamma), "hsic_test")
-    (left, right), gamma = centre(*_embed(kernels, variables))
-    return calibrate(left, right, gamma, null, rng)
+    null = choose_null(null, (Permutation, Spectral, Gamma, Shift, WildBootstrap), "hsic_test")
+    if isinstance(null, (Shift, WildBootstrap)):
+        null._check_rows(variables[0].n_rows)
+    lefts, rights = (embed_members(k, table) for k, table in zip(kernels, variables, strict=True))
+    places = list(itertools.product(range(len(lefts)), range(len(lefts), len(lefts + rights))))
+    summaries, gammas = centre_all(lefts + rights, places)
+    if isinstance(null, Shift):
+        return shift_test(summaries, places, gammas, null, rng)
+    if isinstance(null, WildBootstrap):
+        return wild_bootstrap(summaries, places, null, rng)
+    if len(places) == 1:
+        return calibrate(summaries[0], summaries[1], gammas[0], null, rng)
+    summaries = [_Remembered(*summary) for summary in summaries]
+    pairs = [(summaries[a], summaries[b], g) for (a, b), g in zip(places, gammas, strict=True)]
+    return _calibrate_pairs(pairs, null, rng)

@@ -6,17 +6,23 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table, pool
+from kstat._options import require_memory
 from kstat._points import Array, Points
 from kstat._result import Spread, Verdict
 from kstat.gram import _door
 from kstat.kernels import Kernel
+from kstat.kernels._aggregate import embed_members, members, sharing_distances, side_by_side
 from kstat.kernels._choice import centred_points
-from kstat.nulls import Gamma, Permutation, Spectral
+from kstat.nulls import BlockPermutation, Gamma, Permutation, Spectral
 from kstat.nulls._bins import Bins, bin_resampler, plan_bins, u_centre_table
 from kstat.nulls._centred import Centred, centre, permutation_deviation, rounding
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._runs import plan_runs
+from kstat.nulls._several import bonferroni, smallest_pvalue
 from kstat.nulls._spread import bin_spread
 from kstat.nulls._tail import Spectrum, gamma_log_tail
+
+SEARCH_BINS = 128  # for large samples under several kernels: a draw costs a quarter as much
 
 
 def mmd2_from_sums(sums: Array, m: int, n: int, own: Array | None = None) -> float:
@@ -51,16 +57,21 @@ def spread(sums: Array, bins: Bins) -> Spread | None:
     return bin_spread(sums, bins, group_weights(sizes) - _scale(sizes) / (sizes.sum() - 1))
 
 
+def _gamma(sums: Array, bins: Bins) -> float:
+    """The statistic over `_scale`."""
+    sizes = bins.group_sizes
+    starts = np.searchsorted(bins.groups, np.arange(len(sizes)))
+    by_group = np.add.reduceat(np.add.reduceat(sums, starts), starts, axis=1)
+    return float((np.diagonal(u_centre_table(by_group, sizes)) / (sizes - 1)).sum())
+
+
 def _approximate(points: Points, sizes: Array, null: Spectral | Gamma) -> Verdict:
     (centred,), _ = centre(points)
     # The bins serve only the standard error, so a fixed shuffle will do.
     bins = plan_bins(sizes, "auto")
     shuffled = centred.points[bins.shuffled_rows(np.random.default_rng(0))]
     sums = _door.group_sums(shuffled, bins.sizes)[0]
-    starts = np.searchsorted(bins.groups, np.arange(len(sizes)))
-    by_group = np.add.reduceat(np.add.reduceat(sums, starts), starts, axis=1)
-    gamma = float((np.diagonal(u_centre_table(by_group, sizes)) / (sizes - 1)).sum())
-    return _tail(centred, gamma, sizes, null).with_spread(spread(sums, bins))
+    return _tail(centred, _gamma(sums, bins), sizes, null).with_spread(spread(sums, bins))
 
 
 def _tail(centred: Centred, gamma: float, sizes: Array, null: Spectral | Gamma) -> Verdict:
@@ -77,21 +88,81 @@ def _tail(centred: Centred, gamma: float, sizes: Array, null: Spectral | Gamma) 
     return Verdict.from_tail(gamma * _scale(sizes), log_pvalue, null, z=z)
 
 
+def relabel_bins(
+    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: np.random.Generator
+) -> Verdict:
+    """`permute_bins` without the standard error."""
+    weights = group_weights(bins.group_sizes)
+    details = {"permuted": "rows" if bins.sizes.max() == 1 else "bins", "bins": len(bins.sizes)}
+    if len(sums) == 1:
+        resampler, tolerance = bin_resampler(sums, bins, weights, rounding)
+        return resampler.verdict(tolerance[0], null, rng, hurry=False, **details)
+    # One table at a time stays in cache. One seed gives them all the same permutations.
+    seed, values, tolerances = rng.integers(2**63), [], []
+    require_memory(48.0 * len(sums) * null.n_resamples, f"n_resamples={null.n_resamples:,}")
+    for table in sums:
+        resampler, tolerance = bin_resampler(table[None], bins, weights, rounding)
+        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
+        values.append(np.append(resampler.observed(), draws))
+        tolerances.append(tolerance[0])
+    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)
+
+
 def permute_bins(
     sums: Array, bins: Bins, rounding: float, null: Permutation, rng: np.random.Generator
 ) -> Verdict:
-    """The test from [output, bin, bin] kernel sums that leave out each row's pair with itself."""
-    resampler, tolerance = bin_resampler(sums, bins, group_weights(bins.group_sizes), rounding)
-    permuted = "rows" if bins.sizes.max() == 1 else "bins"
-    verdict = resampler.verdict(tolerance[0], null, rng, permuted=permuted, bins=len(bins.sizes))
-    return verdict.with_spread(spread(sums[0], bins))
+    """The test from [output, bin, bin] kernel sums that leave out each row's pair with itself.
+
+    Several outputs get one p-value, and `details["best"]` says whose statistic is reported.
+    """
+    verdict = relabel_bins(sums, bins, rounding, null, rng)
+    return verdict.with_spread(spread(sums[verdict.details.get("best", 0)], bins))
+
+
+def bin_sums(parts: Sequence[Points], sizes: Array) -> Array:
+    """[part, bin, bin], in one pass for each distance."""
+    if len(parts) == 1:
+        return _door.group_sums(parts[0], sizes)
+    require_memory(24.0 * len(parts) * len(sizes) ** 2, "the tables of sums")
+    sums = np.empty((len(parts), len(sizes), len(sizes)))
+    for group in sharing_distances(parts):
+        points, outputs = side_by_side([parts[at] for at in group])
+        sums[group] = _door.group_sums(points, sizes)[outputs]
+    return sums
+
+
+def _permute_runs(
+    kernel: Kernel, samples: Sequence[Table], null: BlockPermutation, rng: np.random.Generator
+) -> Verdict:
+    """The statistic is that of all rows, and the p-value that of the rows outside the gaps."""
+    sizes = np.array([sample.n_rows for sample in samples])
+    null._check_rows(sizes)
+    parts = embed_members(kernel, pool(samples))
+    pieces, null = plan_runs(parts[0], sizes, null)
+    sums, kept = bin_sums(parts, pieces.sizes), pieces.pools == 0
+    runs = Bins(*(column[kept] for column in pieces))
+    error, moves = max(map(rounding, parts)), Permutation(null.n_resamples)
+    verdict = relabel_bins(sums[:, kept][:, :, kept], runs, error, moves, rng)
+    return verdict._replace(
+        statistic=_gamma(sums[verdict.details.get("best", 0)], pieces) * _scale(sizes),
+        null=null,
+        exact_level=False,
+        details={**verdict.details, "permuted": "blocks", "tested_statistic": verdict.statistic},
+    )
 
 
 def test(kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator) -> Verdict:
-    null = choose_null(null, (Permutation, Spectral, Gamma), "mmd_test") or Permutation()
+    null = (
+        choose_null(null, (Permutation, Spectral, Gamma, BlockPermutation), "mmd_test")
+        or Permutation()
+    )
+    if isinstance(null, BlockPermutation):
+        return _permute_runs(kernel, samples, null, rng)
     sizes = np.array([sample.n_rows for sample in samples])
     if not isinstance(null, Permutation):
-        return _approximate(centred_points(kernel, pool(samples)), sizes, null)
-    bins = plan_bins(sizes, null.bins)
-    points = centred_points(kernel, pool(samples, bins.shuffled_rows(rng)))
-    return permute_bins(_door.group_sums(points, bins.sizes), bins, rounding(points), null, rng)
+        parts = embed_members(kernel, pool(samples))
+        return bonferroni([_approximate(points, sizes, null) for points in parts])
+    fewer = len(members(kernel)) > 1 and null.bins == "auto" and sizes.min() >= 2000
+    bins = plan_bins(sizes, SEARCH_BINS if fewer else null.bins)
+    parts = embed_members(kernel, pool(samples, bins.shuffled_rows(rng)))
+    return permute_bins(bin_sums(parts, bins.sizes), bins, max(map(rounding, parts)), null, rng)

@@ -6,12 +6,14 @@ depend on each matrix only through S = ΣA², C = ΣA³ and T = tr(A³).
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
+from kstat.kernels._aggregate import side_by_side
 from kstat.nulls._tail import Spectrum
 
 LANDMARKS = 128
@@ -134,7 +136,7 @@ def block_spectrum(block: Array) -> Spectrum:
     return Spectrum(np.append(top, rest), np.append(np.ones(len(top)), rest_squares / rest**2))
 
 
-def _roughly_centred(points: Points) -> tuple[Points, float]:
+def roughly_centred(points: Points) -> tuple[Points, float]:
     """Centred on the mean of some landmarks, so that the moments below cancel little."""
     n = len(points)
     landmarks = np.arange(min(n, LANDMARKS)) * n // min(n, LANDMARKS)
@@ -158,22 +160,34 @@ def _summarise(points: Points, size: float, sums: Array, squares: Array, cubes: 
     return Centred(points, u, square_sum, float(cube_sum), row_squares, size)
 
 
-def centre(*variables: Points, cubes: bool = True) -> tuple[list[Centred], float]:
-    """The summaries of one or two variables on the same rows, and Γ if there are two.
+def centre_all(
+    kernels: Sequence[Points], pairs: Sequence[tuple[int, int]], *, cubes: bool = True
+) -> tuple[list[Centred], list[float]]:
+    """The summaries of several kernels on the same rows, and Γ for some pairs of them.
 
     Without `cubes` their C is NaN, and a linear kernel takes time n·d² in place of n·d³.
     """
-    rough = [_roughly_centred(points) for points in variables]
+    rough = [roughly_centred(points) for points in kernels]
+    joined, outputs = side_by_side([points for points, _ in rough])
     count = len(rough)
-    wanted = [Moment((v,) * power, True) for v in range(count) for power in (1, 2)]
-    wanted += [Total((v, v, v)) for v in range(count) if cubes]
-    wanted += [Total((0, 1))] * (count == 2)
-    sums = _door.moments(Points.join(*(points for points, _ in rough)), wanted)
+    wanted = [Moment((v,) * power, True) for v in outputs for power in (1, 2)]
+    wanted += [Total((v, v, v)) for v in outputs if cubes]
+    wanted += [Total((outputs[a], outputs[b])) for a, b in pairs]
+    sums = _door.moments(joined, wanted)
     thirds = sums[2 * count :] if cubes else np.full((count, 1), np.nan)
     summaries = [
         _summarise(*rough[v], sums[2 * v], sums[2 * v + 1], thirds[v]) for v in range(count)
     ]
-    return summaries, float(u_inner(2 * sums[-1].sum(), sums[0], sums[2])) if count == 2 else 0.0
+    products = zip(pairs, sums[len(sums) - len(pairs) :], strict=True)
+    return summaries, [
+        float(u_inner(2 * p.sum(), sums[2 * a], sums[2 * b])) for (a, b), p in products
+    ]
+
+
+def centre(*variables: Points, cubes: bool = True) -> tuple[list[Centred], float]:
+    """The summaries of one or two variables on the same rows, and Γ if there are two."""
+    summaries, gammas = centre_all(variables, [(0, 1)] * (len(variables) == 2), cubes=cubes)
+    return summaries, sum(gammas, 0.0)
 
 
 def permutation_deviation(n: int, left_squares: float, right_squares: float) -> float:

@@ -49,7 +49,8 @@ def _saddlepoint(doubled: Array, counts: Array, z: float) -> tuple[float, float]
         theta, curvature = _saddlepoint(-doubled, counts, -z)
         return -theta, curvature
     mass = counts * doubled * doubled / 2
-    low, high = 0.0, 1 / doubled.max() if doubled.max() > 0 else math.inf
+    # The bracket stops short of the pole, which repels nothing if its count is about 0.
+    low, high = 0.0, (1 - 1e-12) / doubled.max() if doubled.max() > 0 else math.inf
     theta = z / (1 + z / high)
     for _ in range(200):
         inverse = 1 / (1 - theta * doubled)

@@ -1,0 +1,87 @@
+"""The kernels that `kernel="adaptive"` tries: the default one, and a few that see finer detail.
+
+A fine kernel is set by its reach: its mean over pairs of distinct rows, or about the share of the
+rows that each row has as neighbours. Steps of reach mean the same in any dimension, and skip the
+scales at which clustered data has no pairs. Nothing here sees labels, so permutation stays exact.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kstat import _cpu
+from kstat._input import Table
+from kstat._points import Array
+from kstat.kernels._aggregate import Aggregate
+from kstat.kernels._auto import MEDIAN_ROWS, Auto, _invariant_keys
+from kstat.kernels._base import Kernel
+from kstat.kernels._median import fitting_rows, representative_rows
+from kstat.kernels._scores import Scores
+
+LINEAR_SCORES = 2.0  # the 2% of a column beyond this on each side are pulled in, as outliers
+
+
+class LinearAuto(Auto):
+    """A fitted `Auto` whose scores are linear in each column, but for its tails.
+
+    Normal scores bend the shapes of clusters, which costs a fine kernel much of its power.
+    """
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace(" numeric", " linearly scaled")
+
+
+def _straighten(fitted: Scores) -> Scores:
+    """Keep only two knots of each column."""
+    kept, tails = [], fitted.tails.copy()
+    for column, (start, stop) in enumerate(zip(fitted.starts, fitted.starts[1:], strict=False)):
+        scores = fitted.scores[start:stop]
+        low = start + max(int((scores <= -LINEAR_SCORES).sum()) - 1, 0)
+        high = min(start + int((scores < LINEAR_SCORES).sum()), stop - 1)
+        kept.append(sorted({low, high}))
+        if low < high:
+            rise = fitted.scores[high] - fitted.scores[low]
+            tails[column, 1] = (fitted.knots[high] - fitted.knots[low]) / rise
+    places = np.concatenate(kept)
+    return Scores(
+        np.cumsum([0, *map(len, kept)]), fitted.knots[places], fitted.scores[places], tails
+    )
+
+
+def _reaches(n: int, paired: bool) -> Array:
+    """Each kernel more costs time and power; benchmarks/adaptive_power.py measures these."""
+    if paired:  # a pair of rows must be near in both variables, so the reaches multiply
+        return np.array([0.15, min(1.2 / math.sqrt(n), 0.06)])
+    return np.geomspace(0.1, min(0.4 / math.sqrt(n), 0.03), 3 if n <= 100_000 else 4)
+
+
+def _bandwidths(squared_distances: Array, reaches: Array) -> Array:
+    counts, edges = np.histogram(np.log(squared_distances), 256)
+    logs, shares = (edges[1:] + edges[:-1]) / 2, counts / counts.sum()
+    log_variances = np.linspace(logs[0] - 4, logs[-1], 128)
+    means = (np.exp(-np.exp(np.minimum(logs - log_variances[:, None], 6)) / 2) * shares).sum(axis=1)
+    return np.exp(np.interp(np.log(reaches), np.log(means), log_variances) / 2)
+
+
+def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
+    """For the pooled samples, or for one of two `paired` variables."""
+    default = Auto()._fit(tables)
+    assert isinstance(default, Auto) and default.layout is not None  # noqa: PT018
+    layout, sample = default.layout, fitting_rows(tables)
+    if layout.scores is not None:
+        layout = dataclasses.replace(layout, scores=_straighten(layout.scores))
+    sample = sample._replace(values=sample.floats())
+    if sample.n_rows > MEDIAN_ROWS:
+        sample = sample.rows(
+            representative_rows(_invariant_keys(sample, layout.coded), MEDIAN_ROWS)
+        )
+    pairs = _cpu.positive_pairs(layout.squared_distances(sample.on_host()).astype(np.float64))
+    if not len(pairs) or pairs.max() < 1.001 * pairs.min():
+        return Aggregate(default)  # with one distance, all bandwidths make the same test
+    reaches = _reaches(sum(table.n_rows for table in tables), paired)
+    fine: list[Kernel] = [
+        LinearAuto(bandwidth=bandwidth, layout=layout) for bandwidth in _bandwidths(pairs, reaches)
+    ]
+    return Aggregate(default, *fine)

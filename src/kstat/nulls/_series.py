@@ -1,0 +1,167 @@
+"""The nulls for time series, their options, and how long a series remembers."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from kstat._options import check_count, require_memory
+from kstat._points import Array, Points
+from kstat.gram import _door
+from kstat.nulls._centred import roughly_centred
+from kstat.nulls._kinds import MAX_BINS, Null
+
+MIN_BLOCKS = 2  # in each sample
+
+
+def _check_counts(null: Any, **least: int) -> None:
+    object.__setattr__(null, "n_resamples", check_count("n_resamples", null.n_resamples, 1))
+    require_memory(32.0 * null.n_resamples, f"n_resamples={null.n_resamples:,}")
+    for name, bound in least.items():
+        if (value := getattr(null, name)) != "auto":
+            object.__setattr__(null, name, check_count(name, value, bound))
+
+
+@dataclasses.dataclass(frozen=True)
+class Shift(Null):
+    """For `hsic_test` on time series: rotate y against x (Chwialkowski and Gretton 2014).
+
+    Every rotation is tried, so nothing needs tuning, and the smallest p-value is 1/n. One series
+    must be stationary, and long beside its memory. The level is approximate.
+
+    Parameters
+    ----------
+    min_lag
+        Leave out rotations by fewer rows, in either direction. That finds dependence which is
+        stronger at a nearby lag than at 0, but raises the level a little.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> kstat.hsic_test(x, x + noise, null=kstat.nulls.Shift()).pvalue
+    0.002
+    """
+
+    min_lag: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "min_lag", check_count("min_lag", self.min_lag, 1))
+
+    def _check_rows(self, n: int) -> None:
+        check_count(f"with {n:,} rows, min_lag", self.min_lag, 1, n // 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class WildBootstrap(Null):
+    """For `hsic_test` on time series: reweight the rows by a slowly varying random series.
+
+    After Chwialkowski, Sejdinovic and Gretton (2014). The statistic is the biased HSIC. Both series
+    must be stationary, and long beside their memory. The level is approximate.
+
+    Parameters
+    ----------
+    n_resamples
+        B. The smallest possible p-value is 1/(1 + B).
+    length
+        ℓ: weights h rows apart have correlation exp(−h²/2ℓ²). Too short a length rejects too
+        often, and too long a one loses power. "auto" reads it from the autocorrelations. It is
+        raised to n/512 if less; `result.null` holds the value used.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    >>> kstat.hsic_test(x, x + noise, null="wild_bootstrap", rng=0).pvalue
+    0.0001
+    """
+
+    n_resamples: int = 9999
+    length: int | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        _check_counts(self, length=1)
+
+    def _check_rows(self, n: int) -> None:
+        if self.length != "auto":
+            check_count(f"with {n:,} rows, length", self.length, 1, n // 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class BlockPermutation(Null):
+    """For `mmd_test` on time series: relabel whole blocks of neighbouring rows.
+
+    The rows in a gap between blocks count in the statistic but not in the p-value, which makes the
+    blocks nearly independent. Each series must be stationary, and long beside its memory. The
+    level is approximate.
+
+    Parameters
+    ----------
+    n_resamples
+        B, as for `Permutation`.
+    length, gap
+        The rows in each block, and between blocks. "auto" reads them from the autocorrelations;
+        `result.null` holds the values used.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 500))
+    >>> kstat.mmd_test(x, y + 1, null=kstat.nulls.BlockPermutation(length=20, gap=5), rng=0).pvalue
+    0.0001
+    """
+
+    n_resamples: int = 9999
+    length: int | Literal["auto"] = "auto"
+    gap: int | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        _check_counts(self, length=1, gap=0)
+
+    def _check_rows(self, sizes: Array) -> None:
+        length = 1 if self.length == "auto" else self.length
+        gap = 0 if self.gap == "auto" else self.gap
+        if (sizes.min() + gap) // (length + gap) < MIN_BLOCKS:
+            raise ValueError(
+                f"{self!r} does not fit {MIN_BLOCKS} blocks in a sample of {sizes.min():,} rows; "
+                "shorten length or gap, or leave them at 'auto'"
+            )
+        if len(sizes) > MAX_BINS // 16:
+            raise ValueError(
+                f"BlockPermutation takes at most {MAX_BINS // 16} samples, not {len(sizes)}; "
+                "join them, and pass their labels to hsic_test with null='shift'"
+            )
+
+
+def _autocorrelations(points: Points, lags: Array) -> Array:
+    """Their sizes, in the kernel's feature space; 0 once they have sunk into the noise."""
+    n, found = len(points), np.zeros(len(lags))
+    points, size = roughly_centred(points)
+    variance = _door.paired(points, points).mean()
+    if variance <= 1e-6 * size:
+        return found
+    faint = 0
+    for at, lag in enumerate(lags):
+        products = _door.paired(points[:-lag], points[lag:]) / variance
+        # The rough centring errs by about 1% of the variance.
+        if abs(products.mean()) > max(products.std() * 2 / n**0.5, 0.01):
+            found[at], faint = min(abs(products.mean()), 1.0), 0
+        elif (faint := faint + 1) == 2:
+            break
+    return found
+
+
+def memory(series: Sequence[Points]) -> float:
+    """The mean lag of the autocovariance of the series' product: 9.5 rows for AR(1) with .9."""
+    lags = np.unique(np.geomspace(1, max(len(series[0]) // 3, 1), 48).round().astype(np.int64))
+    product = np.prod([_autocorrelations(points, lags) for points in series], axis=0)
+    masses = 2 * product * np.diff(lags, append=lags[-1] + 1)
+    return float((masses * lags).sum() / (1 + masses.sum()))
+
+
+def warn_too_short(null: Null, rows: int, remembered: float) -> None:
+    warnings.warn(
+        f"{rows:,} rows are too few for a series that remembers about {remembered:,.0f}, so "
+        f"{type(null).__name__} may reject too often; use a longer series, or remove its trend "
+        "or season, for example by taking differences",
+        stacklevel=2,
+    )

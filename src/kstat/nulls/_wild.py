@@ -1,0 +1,85 @@
+"""The wild bootstrap of HSIC: wᵀ(HKH ∘ HLH)w for slowly varying random weights w.
+
+The weights are constant within each of a few hundred bins of rows, so one pass serves all draws.
+They are smooth, which keeps more of the covariance of neighbours than AR(1) weights would.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kstat._options import progress_bar
+from kstat._points import Array, Points
+from kstat._result import Verdict
+from kstat.gram import _door
+from kstat.nulls._centred import Centred
+from kstat.nulls._series import WildBootstrap, memory, warn_too_short
+from kstat.nulls._several import smallest_pvalue
+from kstat.nulls._shift import Pairs, tie_tolerance
+
+BINS = 512
+BATCH = 2048
+LENGTH_MEMORIES = 6.0
+SHORTEST, LONGEST = 1 / 128, 1 / 16  # of the series
+
+
+def _double_centred(variable: Centred) -> Points:
+    """HKH."""
+    u, n = variable.offsets, len(variable.offsets)
+    means = ((n - 2) * u + u.sum() + _door.paired(variable.points, variable.points)[0]) / n
+    return variable.points.minus_offsets(means - means.mean() / 2)
+
+
+def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
+    n = len(left.offsets)
+    if null.length != "auto":
+        return max(null.length, math.ceil(n / BINS))
+    remembered = memory([left.points, right.points])
+    if remembered > LONGEST * n:
+        warn_too_short(null, n, remembered)
+    return math.ceil(min(max(LENGTH_MEMORIES * remembered, SHORTEST * n), LONGEST * n))
+
+
+def _bumps(edges: Array, length: int) -> Array:
+    """[bump, bin]: times independent normal heights, these add up to the weights."""
+    centres = np.arange(-2 * length, edges[-1] + 2 * length + 1, length * 0.75)
+    bumps = np.exp(
+        -np.minimum((((edges[1:] + edges[:-1]) / 2 - centres[:, None]) / length) ** 2, 99)
+    )
+    return bumps / np.sqrt((bumps * bumps).sum(axis=0))
+
+
+def _quadratic(form: Array, rows: Array) -> Array:
+    return np.einsum("ij,ij->i", _door.matmul(rows, form), rows)
+
+
+def wild_bootstrap(
+    variables: Sequence[Centred], pairs: Pairs, null: WildBootstrap, rng: np.random.Generator
+) -> Verdict:
+    """Test the biased HSIC of each pair of `variables`; the first pair sets the length."""
+    n = len(variables[0].offsets)
+    length = _length(variables[pairs[0][0]], variables[pairs[0][1]], null)
+    null = dataclasses.replace(null, length=length)
+    edges = np.unique(np.arange(BINS + 1) * n // BINS)
+    bumps, centred = _bumps(edges, length), [_double_centred(v) for v in variables]
+    values, forms = np.empty((len(pairs), 1 + null.n_resamples)), []
+    for at, (a, b) in enumerate(pairs):
+        product = centred[a] * centred[b]
+        sums = _door.group_sums(product, np.diff(edges))[0]
+        sums += np.diag(np.add.reduceat(_door.paired(product, product)[0], edges[:-1]))
+        values[at, 0] = max(sums.sum(), 0.0)
+        forms.append(_door.matmul(_door.matmul(bumps, sums), bumps))
+    # The observed weights are all 1. Draws of another mean square would widen the null.
+    mean_square = _door.matmul(bumps * np.diff(edges) / n, bumps)
+    with progress_bar("resamples") as report:
+        for start in range(0, null.n_resamples, BATCH):
+            heights = rng.standard_normal((min(BATCH, null.n_resamples - start), len(bumps)))
+            squares = _quadratic(mean_square, heights)
+            for row, form in zip(values[:, 1 + start :], forms, strict=True):
+                row[: len(heights)] = _quadratic(form, heights) / squares
+            report((start + BATCH) / null.n_resamples)
+    tolerances = np.array([tie_tolerance(variables[a], variables[b]) for a, b in pairs])
+    verdict = smallest_pvalue(values / n**2, tolerances / n**2, null, False)
+    return verdict._replace(estimator="biased HSIC")
