@@ -1,0 +1,116 @@
+"""How often the screens reject a true null, far into the tail. Prints a Markdown table.
+
+    python benchmarks/screen_level.py --runs 1000000
+
+Pairs of independent columns within one table are pairwise independent tests, given the margins.
+"""
+
+import argparse
+import math
+
+import numpy as np
+
+import kstat
+from kstat.kernels import Auto, Distance
+
+LEVELS = (0.05, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
+PAIRED_COLUMNS = 700
+SAMPLE_CELLS = 2_000_000
+
+
+def normal(g, size):
+    return g.normal(size=size)
+
+
+def cauchy(g, size):
+    return g.standard_cauchy(size)
+
+
+def flags(share):
+    return lambda g, size: (g.random(size) < share) * 1.0
+
+
+def sparse(share):
+    return lambda g, size: (g.random(size) < share) * g.lognormal(0, 2, size)
+
+
+def zipf(g, size):
+    return np.minimum(g.zipf(2.0, size), 30)
+
+
+def categories(count):
+    return lambda g, size: g.integers(count, size=size)
+
+
+def holes(g, size):
+    return np.where(g.random(size) < 0.4, np.nan, g.normal(size=size))
+
+
+def mixed(g, size):
+    kinds = [normal, flags(0.5), flags(0.02), sparse(0.01), sparse(0.2), zipf]
+    return np.column_stack([kinds[k % 6](g, size[0]) for k in range(size[1])])
+
+
+# Name, rows, draw, options. A pair of sizes is a two-sample screen.
+CASES = [
+    ("normal", 1000, normal, {}),
+    ("normal", 100, normal, {}),
+    ("normal", 20, normal, {}),
+    ("normal", 8, normal, {}),
+    ("Cauchy, `Distance()`", 300, cauchy, {"kernel": Distance()}),
+    ("flags, 50%", 40, flags(0.5), {}),
+    ("flags, 10%", 1000, flags(0.1), {}),
+    ("flags, 1%", 1000, flags(0.01), {}),
+    ("95% zeros, else lognormal", 1000, sparse(0.05), {}),
+    ("Zipf categories", 500, zipf, {"categorical": True}),
+    ("40 categories", 100, categories(40), {"categorical": True}),
+    ("normal, 40% missing", 200, holes, {"nan_policy": "omit"}),
+    ("six kinds mixed", 500, mixed, {}),
+    ("normal", (100, 100), normal, {}),
+    ("normal", (10, 500), normal, {}),
+    ("flags, 5%", (20, 400), flags(0.05), {}),
+    ("Zipf categories", (20, 400), zipf, {"categorical": True}),
+    ("200 categories", (40, 400), categories(200), {"categorical": True}),
+]
+
+
+def pvalues(g, rows, draw, options, wanted):
+    options = dict(options)
+    if isinstance(rows, int):
+        width = min(PAIRED_COLUMNS, math.ceil(math.sqrt(2 * wanted)) + 1)
+    else:
+        width = min(SAMPLE_CELLS // sum(rows), math.ceil(math.sqrt(wanted)))
+    if options.pop("categorical", False):
+        options["kernel"] = Auto(categorical=range(width))
+    if isinstance(rows, int):
+        return kstat.screen.independence(draw(g, (rows, width)), **options).pvalue
+    # The two-sample screen is this test of each column against the labels. Many shuffles of the
+    # labels share the work on each column.
+    labels = g.permuted(np.tile(np.repeat([0.0, 1.0], rows), (width, 1)), axis=1).T
+    kernels = options.pop("kernel", None), None
+    x = draw(g, (sum(rows), width))
+    return kstat.screen.independence(x, labels, kernel=kernels, **options).pvalue
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1_000_000, help="tests in each row, at least")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    print("| Columns | Rows | Tests | " + " | ".join(f"{level:g}" for level in LEVELS) + " |")
+    print("|---" * (3 + len(LEVELS)) + "|")
+    for number, (name, rows, draw, options) in enumerate(CASES):
+        g, found = np.random.default_rng([arguments.seed, number]), np.zeros(0)
+        while len(found) < arguments.runs:
+            found = np.append(found, pvalues(g, rows, draw, options, arguments.runs - len(found)))
+        counts = [int((found <= level).sum()) for level in LEVELS]
+        cells = [
+            f"{count / (level * len(found)):.2f}" + f" ({count})" * (level * len(found) < 50)
+            for count, level in zip(counts, LEVELS, strict=True)
+        ]
+        sizes = rows if isinstance(rows, int) else " + ".join(map(str, rows))
+        print(f"| {name} | {sizes} | {len(found):,} | " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

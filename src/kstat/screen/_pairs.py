@@ -1,0 +1,128 @@
+"""The test of each pair of coded columns, with a tail that holds where permutations cannot reach.
+
+Γ, its exact permutation variance and its limit law are as in nulls/_centred.py, from features.
+The limit law takes the cross-covariance of the features to be normal. Where a few rows dominate
+it is not, so z is first shrunk by the ratio of the true large-deviation rate to the normal one, in
+the direction of the observed dependence. On a 2×2 table that turns Pearson's χ² into the G-test.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from kstat._ext import crosstabs
+from kstat._options import progress_bar, thread_count
+from kstat._points import Array
+from kstat.nulls._centred import permutation_deviation
+from kstat.screen._levels import Column
+
+OUTPUTS = {"products": 5, "powers": 4, "rates": 1}  # see kstat_ext/crosstabs.pyx
+BATCH_CELLS = 1e7  # per thread, between checks for Ctrl-C
+CORRECTED_FROM = 0.5  # a smaller z is not worth the correction: its p-value is above about .17
+
+
+class Tests(NamedTuple):
+    n_rows: Array
+    gamma: Array
+    alignment: Array
+    log_pvalue: Array
+
+
+class _Sums:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.job = crosstabs.Columns(columns)
+        self.complete = np.array([column.complete for column in columns])
+        self.levels = np.array([len(column.counts) for column in columns])
+        self.n_rows = len(columns[0].codes)
+
+    def __call__(self, name: str, left: Array, right: Array) -> Array:
+        out = np.zeros((len(left), OUTPUTS[name]))
+        cells = np.cumsum(self.n_rows + self.levels[left] * self.levels[right] / 4)
+        threads = thread_count() if len(left) and cells[-1] > 1e5 else 1
+        start = 0
+        with progress_bar("pairs of columns") as report:
+            while start < len(left):
+                stop = threads + int(np.searchsorted(cells, cells[start] + threads * BATCH_CELLS))
+                part = slice(start, stop)
+                self.job.run(name, left[part], right[part], out[part], threads)
+                report((start := stop) / len(left))
+        return out.T
+
+    def powers(self, own: Array, other: Array) -> Array:
+        """Once per column, and again for each partner that omits rows."""
+        every = np.arange(len(self.levels))
+        found = self("powers", every, every)[:, own]
+        fewer = ~self.complete[other]
+        found[:, fewer] = self("powers", own[fewer], other[fewer])
+        return found
+
+
+def _u_product(n: Array, product: Array, diagonals: Array, traces: Array) -> Array:
+    """ΣA∘B, from tr(HKHL), the dot product of the diagonals of HKH and HLH, and of their traces."""
+    return product - n / (n - 2) * diagonals + traces / ((n - 1) * (n - 2))
+
+
+def _shape(n: Array, trace: Array, powers: Array) -> tuple[Array, Array, Array]:
+    """S, which is 0 if it is only rounding; and the top eigenvalue and tr(A³), were S to be 1."""
+    squares, cubes, top, diagonals = powers
+    square_sum = _u_product(n, squares, diagonals, trace * trace)
+    varies = (square_sum > 1e-10 * squares) & (trace > 1e-20 * n)
+    size = np.sqrt(np.where(varies, square_sum, 1.0))
+    top = np.clip(top / size, 1e-6, 1.0)
+    return square_sum * varies, top, np.clip(cubes / size**3, top**3, top)
+
+
+def log_tail(z: Array, top: Array, cubes: Array) -> Array:
+    """`Spectrum.log_tail` for many spectra of unit square sum, given their top weight and Σw³.
+
+    The other weights are taken to be equal, which makes the saddlepoint the root of a quadratic.
+    """
+    rest = np.maximum(1 - top * top, 1e-9)
+    low = np.clip((cubes - top**3) / rest, 1e-3 * top, top)
+    a, b = np.sqrt(2) * top, np.sqrt(2) * low
+    least = -(top * top / a + rest / b)
+    # The formula is 0/0 at the mean.
+    inside = np.maximum(np.where(np.abs(z) < 1e-3, 1e-3, z), 0.999 * least)
+    square = top * top * b + rest * a + inside * a * b
+    linear = top * top + rest + inside * (a + b)
+    theta = 2 * inside / (linear + np.sqrt(np.maximum(linear**2 - 4 * square * inside, 0)))
+    cumulant = curvature = 0.0
+    for weight, mass in ((a, top * top), (b, rest)):
+        tilt = np.minimum(theta * weight, 1 - 1e-12)
+        cumulant = cumulant - mass / weight**2 * (np.log1p(-tilt) + tilt)
+        curvature = curvature + mass / (1 - tilt) ** 2
+    w = np.copysign(np.sqrt(2 * (theta * inside - cumulant)), inside)
+    return np.where(z <= least, 0.0, log_ndtr(-w - np.log(theta * np.sqrt(curvature) / w) / w))
+
+
+def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
+    """Of columns[left[k]] against columns[right[k]]. Γ is NaN if they share fewer than 4 rows."""
+    sums = _Sums(columns)
+    # A wide column is cheaper on the left, where it only picks a row of the table.
+    widths = np.array([len(c.counts) if c.features is None else 0 for c in columns])
+    swap = widths[right] > widths[left]
+    left, right = np.where(swap, right, left), np.where(swap, left, right)
+    n_rows, product, diagonals, *traces = sums("products", left, right)
+    n = np.maximum(n_rows, 4)
+    left_squares, left_top, left_cubes = _shape(n, traces[0], sums.powers(left, right))
+    right_squares, right_top, right_cubes = _shape(n, traces[1], sums.powers(right, left))
+    live = np.flatnonzero((n_rows >= 4) & (left_squares > 0) & (right_squares > 0))
+    gamma, alignment = np.where(n_rows >= 4, 0.0, np.full((2, len(n)), np.nan))
+    gamma[live] = _u_product(n, product, diagonals, traces[0] * traces[1])[live]
+    alignment[live] = gamma[live] / np.sqrt(left_squares[live]) / np.sqrt(right_squares[live])
+
+    sizes, size_of = np.unique(n[live], return_inverse=True)
+    deviations = np.array([permutation_deviation(int(size), 1.0, 1.0) for size in sizes])
+    z = alignment[live] / deviations[size_of]
+    shrunk, far = z.copy(), z > CORRECTED_FROM
+    shrunk[far] *= sums("rates", left[live[far]], right[live[far]])[0]
+    shrunk[far] = np.maximum(shrunk[far], CORRECTED_FROM)
+    tail = log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
+    log_pvalue = np.zeros(len(n))
+    # Cantelli's inequality always holds, and is the sharper on very sparse tables.
+    log_pvalue[live] = np.minimum(tail, -np.log1p(np.maximum(z, 0) ** 2))
+    scales = np.array([column.scale for column in columns])
+    gamma *= scales[left] * scales[right]
+    return Tests(n_rows.astype(np.int64), gamma, np.clip(alignment, -1, 1), log_pvalue)

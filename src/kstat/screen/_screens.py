@@ -1,0 +1,180 @@
+"""Read the tables, list the pairs to test, and build the result."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kstat._input import Table, read_samples, read_variables
+from kstat._options import progress_bar, require_memory
+from kstat.kernels import Auto, Kernel
+from kstat.screen._levels import Coder, Column, membership
+from kstat.screen._pairs import Tests, run_tests
+from kstat.screen._result import ScreenResult
+
+HELD_CELLS = 2**22  # of codes, while two samples are screened a few columns at a time
+TABLE_CELLS = 2**20  # in the contingency table of two categorical columns
+BYTES_PER_PAIR = 400
+
+
+def _reading(nan_policy: str) -> str:
+    """Cells are omitted test by test, so the reader must keep them."""
+    return "keep" if nan_policy == "omit" else nan_policy
+
+
+def _names(table: Table) -> tuple[Hashable, ...]:
+    return table.names or tuple(range(table.n_columns))
+
+
+def two_sample(
+    x: Any, y: Any, *, kernel: Kernel | None = None, rng: Any = None, nan_policy: str = "raise"
+) -> ScreenResult:
+    """Test each column for a difference between two samples. Rows must be independent.
+
+    The statistic is the column's unbiased MMD², to within about 1%. The p-values have an
+    approximate level and reach far into the tail. Time and memory are linear in the rows.
+
+    Parameters
+    ----------
+    x, y
+        Rows by columns, as for `kstat.mmd2`. Two tables are matched by column name.
+    kernel
+        Fitted on each numeric column by itself; None means `Auto()`. Categorical columns are
+        compared by equality, and `Auto(categorical=...)` marks integer-coded ones.
+    rng
+        Accepted as by the other tests. A screen draws nothing.
+    nan_policy
+        "raise", "omit" to leave a missing cell out of its own column's test, or "keep" to treat
+        missing as a value, so that a column going null shows as a difference.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 500, 100))
+    >>> y[:, 7] *= 1.6
+    >>> kstat.screen.two_sample(x, y).significant(0.01).column.tolist()
+    [7]
+    """
+    samples, _ = read_samples({"x": x, "y": y}, _reading(nan_policy), 2)
+    coder = Coder(samples, kernel, nan_policy == "keep")
+    n_columns, first_rows = samples[0].n_columns, samples[0].n_rows
+    labels = membership(first_rows, samples[1].n_rows)
+    step = max(HELD_CELLS // len(labels.codes), 1)
+    parts, in_first = [], []
+    with progress_bar("columns") as report:
+        for start in range(0, n_columns, step):
+            columns = [coder(k) for k in range(start, min(start + step, n_columns))]
+            in_first += [np.count_nonzero(column.codes[:first_rows] >= 0) for column in columns]
+            positions = np.arange(len(columns))
+            parts.append(run_tests([labels, *columns], positions + 1, 0 * positions))
+            report((start + step) / n_columns)
+    tests = Tests(*map(np.concatenate, zip(*parts, strict=True)))
+    m, n = (
+        np.where(size > 1, size, np.nan) for size in (np.array(in_first), tests.n_rows - in_first)
+    )
+    weights = 1 / (m * (m - 1)) + 1 / (n * (n - 1)) + 2 / (m * n)
+    return ScreenResult._from_tails(
+        tests.log_pvalue,
+        statistic=tests.gamma * weights,
+        alignment=np.where(np.isnan(weights), np.nan, tests.alignment),
+        n_rows=tests.n_rows,
+        estimator="unbiased MMD²",
+        names=_names(samples[0]),
+        other_names=None,
+        _positions=np.column_stack([np.arange(n_columns), np.zeros(n_columns, np.int64)]),
+    )
+
+
+def _kernels(kernel: Any, tables: list[Table]) -> list[Any]:
+    """One for each table. A shared `Auto` may mark columns that only one of them has."""
+    if isinstance(kernel, (tuple, list)):
+        if len(kernel) != len(tables):
+            raise ValueError("kernel must be one kernel, or a pair of them if y is given")
+        return list(kernel)
+    if not isinstance(kernel, Auto) or len(tables) == 1:
+        return [kernel] * len(tables)
+    own = [set(table.names or ()) for table in tables]
+    return [
+        dataclasses.replace(kernel, categorical=[c for c in kernel.categorical if c not in foreign])
+        for foreign in (own[1] - own[0], own[0] - own[1])
+    ]
+
+
+def _code_all(coders: list[Coder]) -> list[Column]:
+    """The columns of one or two tables, with no contingency table past `TABLE_CELLS`."""
+    sides: list[list[Column]] = []
+    for coder in coders:
+        sides.append([])
+        with progress_bar("columns") as report:
+            for k in range(count := coder.tables[0].n_columns):
+                sides[-1].append(coder(k))
+                report((k + 1) / count)
+    columns = []
+    for side, partners in zip(sides, sides[::-1], strict=True):
+        widest = max(int(partner.groups[-1]) + 1 for partner in partners)
+        most = max(TABLE_CELLS // widest, int(TABLE_CELLS**0.5))
+        columns += [column.folded(most) for column in side]
+    return columns
+
+
+def independence(
+    x: Any,
+    y: Any = None,
+    *,
+    kernel: Kernel | tuple[Kernel | None, Kernel | None] | None = None,
+    rng: Any = None,
+    nan_policy: str = "raise",
+) -> ScreenResult:
+    """Test each pair of columns for dependence. Rows must be independent of each other.
+
+    The statistic is the pair's unbiased HSIC, to within about 1%. The p-values have an
+    approximate level and reach far into the tail. Time is linear in the rows and in the pairs.
+
+    Parameters
+    ----------
+    x
+        Rows by columns, as for `kstat.hsic`.
+    y
+        If given, each column of `x` is tested against each column of `y`, with the columns of `y`
+        varying fastest. Otherwise each pair of columns of `x` is tested once.
+    kernel
+        As for `two_sample`; or a pair, for `x` and for `y`.
+    rng
+        Accepted as by the other tests. A screen draws nothing.
+    nan_policy
+        "raise", "omit" to test each pair on the rows that have both cells, or "keep" to treat
+        missing as a value.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(500, 30))
+    >>> x[:, 9] += x[:, 2] ** 2
+    >>> found = kstat.screen.independence(x).significant(0.01)
+    >>> found.column.tolist(), found.other.tolist()
+    ([2], [9])
+    """
+    named = {"x": x} if y is None else {"x": x, "y": y}
+    tables, _ = read_variables(named, _reading(nan_policy), 4)
+    p, q = tables[0].n_columns, tables[-1].n_columns
+    if y is None and p < 2:
+        raise ValueError("x has one column, so it has no pairs; pass more columns, or pass y")
+    count = p * (p - 1) // 2 if y is None else p * q
+    codes = 4.0 * sum(table.values.size for table in tables)
+    require_memory(codes + BYTES_PER_PAIR * count, f"testing {count:,} pairs of columns")
+    coders = [
+        Coder([table], one, nan_policy == "keep")
+        for table, one in zip(tables, _kernels(kernel, tables), strict=True)
+    ]
+    left, right = np.triu_indices(p, 1) if y is None else np.divmod(np.arange(count), q)
+    tests = run_tests(_code_all(coders), left, right if y is None else right + p)
+    return ScreenResult._from_tails(
+        tests.log_pvalue,
+        statistic=tests.gamma / np.maximum(tests.n_rows * (tests.n_rows - 3.0), 1),
+        alignment=tests.alignment,
+        n_rows=tests.n_rows,
+        estimator="unbiased HSIC",
+        names=_names(tables[0]),
+        other_names=_names(tables[-1]),
+        _positions=np.column_stack([left, right]),
+        _symmetric=y is None,
+    )
