@@ -150,6 +150,12 @@ def test_linear_kernels_give_the_partial_covariance(g):
     assert_close([operator.inner(np.ravel, np.ravel), operator.norm()], [partial, abs(partial)], 10)
 
 
+def test_extending_x_by_z_gives_conditional_hsic(g):
+    x, y, z = related(g, 200)
+    operator = CrossCovariance(np.c_[x, z], y, given=z, kernel=Gaussian(1.0))
+    assert_close(operator.norm() ** 2, kstat.conditional_hsic(x, y, z, kernel=Gaussian(1.0)), 10)
+
+
 def test_a_common_cause_is_explained_away(g):
     x, y, z = related(g, 20_000)
     given = CrossCovariance(x + z, y + z, given=z, ridge=1e-4, rng=0)

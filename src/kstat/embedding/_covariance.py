@@ -12,6 +12,7 @@ from kstat._points import Array
 from kstat.embedding._features import Features, centred_features
 from kstat.embedding._mean import KernelMean, own_copy, values_on
 from kstat.gram import _door
+from kstat.gram._lowrank import inverse_root
 from kstat.gram._spectrum import MAX_RANK, cross_products, eigen
 from kstat.independence import Kernels
 from kstat.kernels._base import check_positive
@@ -50,7 +51,7 @@ class CrossCovariance:
     rank
         The most columns in a factor. `unexplained` tells whether that was enough.
     rng
-        A seed or `numpy.random.Generator`, for the factors' pivots.
+        A seed or `numpy.random.Generator`, for the factors' pivots. None means a fixed seed.
     nan_policy
         As for `kstat.hsic`.
 
@@ -63,7 +64,7 @@ class CrossCovariance:
     --------
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
     >>> y = x**2 + noise
-    >>> operator = kstat.embedding.CrossCovariance(x, y, rng=0)
+    >>> operator = kstat.embedding.CrossCovariance(x, y)
     >>> round(operator.inner(lambda y: y, np.square), 1)
     2.0
     >>> values, (f,), (g,) = operator.singular_functions(1)
@@ -92,7 +93,7 @@ class CrossCovariance:
             settled._embed(table.rows(slice(1)))  # refuses a kernel that cannot read the columns
         self._tables = [own_copy(table, np.float64) for table in tables]
         # One seed for each factor, so that the order of later calls does not matter.
-        self._seeds = np.random.default_rng(rng).integers(2**63, size=3)
+        self._seeds = np.random.default_rng(0 if rng is None else rng).integers(2**63, size=3)
         self._factors: dict[int, Features] = {}
 
     def _features(self, k: int) -> Features:
@@ -111,8 +112,7 @@ class CrossCovariance:
     def _half_inverse(self) -> Array:
         """B with BᵀB = (FᵀF + n·ridge)⁻¹, for the features F of z."""
         z = self._features(2).values
-        values, vectors = eigen(cross_products(z, z))
-        return vectors / np.sqrt(values + len(z) * self._ridge)[:, None]
+        return inverse_root(cross_products(z, z) + len(z) * self._ridge * np.eye(z.shape[1]))
 
     def _explained(self, columns: Array) -> Array:
         """E with EᵀE = columnsᵀ·(their ridge regression on z)."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from kstat._input import Table, pool, read_samples, read_variables
 from kstat._options import require_memory
-from kstat._points import Array, Points
+from kstat._points import Array
 from kstat.gram import _times
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points, settle
@@ -176,7 +176,7 @@ class KernelMean:
     def norm(self) -> float:
         """The norm in the kernel's space, in time O(n²·d)."""
         kernel, table = self._kernel, self._table
-        points: Points = centred_points(kernel, table) if self._balanced else kernel._embed(table)
+        points = centred_points(kernel, table) if self._balanced else kernel._embed(table)
         return math.sqrt(max((self._weights * _times(points, None, self._weights)).sum(), 0))
 
     def __add__(self, other: "KernelMean") -> "KernelMean":

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from kstat._options import options
 from kstat._points import Array, Points
 from kstat.gram import _door
 from kstat.gram._lowrank import Factor, pivoted_cholesky
 
-MAX_RANK = 4096  # `eigen` takes a minute at this size
+MAX_RANK = 4096  # `eigen` is cubic: a second at 1,000
 SERIAL_LAPACK = 64  # up to this size no BLAS splits the work
 PROBE_ROWS = 4096
 CHUNK_ROWS = 1024
@@ -26,7 +25,10 @@ def cross_products(left: Array, right: Array) -> Array:
 
 
 def _tridiagonalise(matrix: Array) -> tuple[Array, Array, Array]:
-    """Lanczos: the diagonal and off-diagonal of basis @ matrix @ basis.T, and the basis."""
+    """Lanczos: the diagonal and off-diagonal of basis @ matrix @ basis.T, and the basis.
+
+    Unlike `factors.tridiagonalise` it hears Ctrl-C, and restarts cleanly where eigenvalues repeat.
+    """
     size = len(matrix)
     basis, diagonal, links = np.zeros((size, size)), np.zeros(size), np.zeros(size)
     negligible = 1e-16 * np.abs(matrix).max()
@@ -78,11 +80,10 @@ def eigen(matrix: Array) -> tuple[Array, Array]:
 def factor_within(points: Points, rank: int, tolerance: float, rng: np.random.Generator) -> Factor:
     """`pivoted_cholesky`, without reserving memory for a rank that the kernel does not need."""
     reserved = rank
-    with options(progress=False):
-        if len(points) > 2 * PROBE_ROWS:
-            some = points[rng.choice(len(points), PROBE_ROWS, replace=False)]
-            reserved = min(len(pivoted_cholesky(some, rank, tolerance, rng).pivots) * 3 // 2, rank)
-            reserved = min(reserved + 32, rank)
+    if len(points) > 2 * PROBE_ROWS:
+        some = points[rng.choice(len(points), PROBE_ROWS, replace=False)]
+        needed = len(pivoted_cholesky(some, rank, tolerance, rng).pivots)
+        reserved = min(needed * 3 // 2 + 32, rank)
     while True:
         factor = pivoted_cholesky(points, reserved, tolerance, rng)
         if len(factor.pivots) < reserved or reserved == rank:

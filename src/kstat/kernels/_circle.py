@@ -27,6 +27,7 @@ from kstat.kernels._base import (
 MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
 MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times
 FEW_HARMONICS = 6  # past this two sines cost less than an inner product of features
+MERGED_FEATURES = 16  # one more step of a program costs as much as this many features
 
 
 def product(factors: Iterable[Points]) -> Points:
@@ -37,10 +38,16 @@ def _series(turns: Sequence[Array], coefficients: Sequence[float]) -> Points:
     """The product over columns of a₀ + 2·Σ aₙ·cos nδ, as inner products of features."""
     terms = [(n, 0.0, math.sqrt(2 * a if n else a)) for n, a in enumerate(coefficients) if a]
     terms += [(n, 0.25, size) for n, _, size in terms if n]  # a sine lags by a quarter turn
-    require_memory(8.0 * len(terms) * (len(turns) + 2) * len(turns[0]), "the Fourier features")
+    width = max(len(terms), 5) * (len(turns) + 2)
+    require_memory(8.0 * width * len(turns[0]), "the Fourier features")
     harmonics, lags, sizes = np.asarray(terms, like=turns[0]).T
-    features = (sizes * np.cos(math.tau * (turn * harmonics - lags)) for turn in turns)
-    return product(Points.metric(Operation.DOT, columns) for columns in features)
+    groups: list[Array] = []
+    for turn in turns:
+        features = sizes * np.cos(math.tau * (turn * harmonics - lags))
+        if groups and groups[-1].shape[1] * len(terms) <= MERGED_FEATURES:
+            features = (groups.pop()[:, :, None] * features[:, None]).reshape(len(turn), -1)
+        groups.append(features)
+    return product(Points.metric(Operation.DOT, features) for features in groups)
 
 
 def _sine_ratios(turns: Sequence[Array], count: int) -> Points:

@@ -7,8 +7,9 @@ import numpy as np
 
 from kstat._input import Table, read_variables
 from kstat._options import check_count
-from kstat._points import Array
+from kstat._points import Array, Points
 from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
+from kstat.gram._lowrank import Factor
 from kstat.gram._spectrum import MAX_RANK, cross_products, eigen, factor_within
 from kstat.kernels import Kernel
 from kstat.kernels._base import check_positive
@@ -34,6 +35,17 @@ class Projection(KernelMean):
         has the sampled values.
         """
         return check_positive("norm", norm, zero=True) ** 2 - self._norm**2
+
+
+def _span(points: Points, rank: int, rtol: float, rng: np.random.Generator) -> Factor:
+    factor = factor_within(points, rank, rtol / 1000, rng)
+    trace = np.einsum("ij,ij->", factor.features, factor.features)
+    if len(factor.pivots) == rank and factor.residual.sum() > rtol * trace:
+        raise ValueError(
+            f"under this kernel the span of x has more than rank={rank:,} dimensions; "
+            f"raise rank (at most {MAX_RANK:,}) or rtol, or use fewer rows or a smoother kernel"
+        )
+    return factor
 
 
 def projection(
@@ -64,7 +76,7 @@ def projection(
     rank
         The most that r may be; past it the call is refused.
     rng
-        A seed or `numpy.random.Generator`, for the pivots of the factor of G.
+        A seed or `numpy.random.Generator`, for the pivots of G's factor. None means a fixed seed.
     nan_policy
         As for `kstat.hsic`.
 
@@ -80,18 +92,16 @@ def projection(
     rank, rtol = check_count("rank", rank, 1, MAX_RANK), check_positive("rtol", rtol)
     if not LEAST_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be at least {LEAST_RTOL} and below 1, not {rtol}")
-    rng = np.random.default_rng(rng)
+    rng = np.random.default_rng(0 if rng is None else rng)
     (table, *given), _ = read_variables({"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1)
     table = own_copy(table, np.float64)
     values = one_column(given[0]) if given else values_on(f, table, "f")
     fitted = settle(kernel, [table])
-    factor = factor_within(fitted._embed(table), rank, rtol / 1000, rng)
+    points = fitted._embed(table)
+    if len(points) > 8 * rank:  # a refusal comes sooner from part of the rows
+        _span(points[:: len(points) // (2 * rank)], rank, rtol, rng)
+    factor = _span(points, rank, rtol, rng)
     features = factor.features
-    if len(factor.pivots) == rank and factor.residual.sum() > rtol * (features**2).sum():
-        raise ValueError(
-            f"under {fitted!r} the span of x has more than rank={rank:,} dimensions; "
-            f"raise rank (at most {MAX_RANK:,}) or rtol, or use fewer rows or a smoother kernel"
-        )
     if not len(factor.pivots):
         return Projection(fitted, table.rows(slice(1)), np.zeros(1), 0.0)
     spectrum, vectors = eigen(cross_products(features, features))

@@ -122,7 +122,7 @@ def smallest_rkhs(
     rank
         The most that r may be. A candidate that needs more is scored too harshly, with a warning.
     rng
-        A seed or `numpy.random.Generator`, for the pivots of the low-rank factors.
+        A seed or `numpy.random.Generator`, for the factors' pivots. None means a fixed seed.
     nan_policy
         As for `kstat.hsic`.
 
@@ -136,7 +136,10 @@ def smallest_rkhs(
     >>> found.kernel, round(found.noise, 1)
     (Sinc(bandlimit=2.0), 0.3)
     """
-    rank, rng = check_count("rank", rank, 1, MAX_RANK), np.random.default_rng(rng)
+    rank, rng = (
+        check_count("rank", rank, 1, MAX_RANK),
+        np.random.default_rng(0 if rng is None else rng),
+    )
     (table, response), _ = read_variables({"x": x, "y": y}, nan_policy, 3)
     values = one_column(response)
     if values.min() == values.max():
