@@ -1,6 +1,6 @@
 """Move weights between rows and the interpolation nodes of boxes, and between nearby boxes.
 
-A box has `order` Chebyshev nodes along each of its one to three axes, and order is a multiple of 4.
+A box has `order` Chebyshev nodes along each of its one to three axes.
 A row lies at `places`, from -1 to 1 along each axis of its box.
 """
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 
+from .simd cimport LANES, load_wide, splat_wide, store_wide, wide
 from .sweeps cimport RUN, carry, run_ranges
 
 
@@ -75,34 +76,42 @@ cdef inline void add_outer(
 ) noexcept nogil:
     """out[i, k] += factor * left[i] * right[k]."""
     cdef Py_ssize_t i
-    cdef int k, m
-    cdef double part[4]
-    cdef double value
-    for k in range(0, order, 4):
-        for m in range(4):
-            part[m] = factor * right[k + m]
+    cdef int k, whole = order - order % (2 * LANES)
+    cdef double* cell
+    cdef wide a, b, value
+    for k from 0 <= k < whole by 2 * LANES:
+        a = splat_wide(factor) * load_wide(right + k)
+        b = splat_wide(factor) * load_wide(right + k + LANES)
         for i in range(count):
-            value = left[i]
-            for m in range(4):
-                out[i * order + k + m] += value * part[m]
+            cell, value = out + i * order + k, splat_wide(left[i])
+            store_wide(cell, load_wide(cell) + value * a)
+            store_wide(cell + LANES, load_wide(cell + LANES) + value * b)
+    for k in range(whole, order):  # only in a build for vectors wider than the baseline's
+        for i in range(count):
+            out[i * order + k] += factor * right[k] * left[i]
 
 
 cdef inline double bilinear(
     const double* table, const double* left, int count, const double* right, int order
 ) noexcept nogil:
     """The sum of table[i, k] * left[i] * right[k]."""
-    cdef int i, k, m
-    cdef double part[4]
+    cdef int i, k, whole = order - order % (2 * LANES)
+    cdef wide a, b, value, sums = splat_wide(0)
+    cdef double lanes[8]
     cdef double total = 0
-    for k in range(0, order, 4):
-        for m in range(4):
-            part[m] = 0
+    for k from 0 <= k < whole by 2 * LANES:
+        a = b = splat_wide(0)
         for i in range(count):
-            for m in range(4):
-                part[m] += left[i] * table[i * order + k + m]
-        total += (part[0] * right[k] + part[2] * right[k + 2]) + (
-            part[1] * right[k + 1] + part[3] * right[k + 3]
-        )
+            value = splat_wide(left[i])
+            a = a + value * load_wide(table + i * order + k)
+            b = b + value * load_wide(table + i * order + k + LANES)
+        sums = sums + (a * load_wide(right + k) + b * load_wide(right + k + LANES))
+    for k in range(whole, order):
+        for i in range(count):
+            total += table[i * order + k] * right[k] * left[i]
+    store_wide(lanes, sums)
+    for k in range(LANES):
+        total += lanes[k]
     return total
 
 

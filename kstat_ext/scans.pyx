@@ -17,7 +17,8 @@ cdef enum:
     MAX_POWER = 8
     LEAF = 8          # rows that are paired directly
     CACHED = 1 << 12  # rows that are merged depth first
-cdef double FAR = 80  # exp(-FAR) * FAR^MAX_POWER is below 1e-19
+cdef double FAR = 80  # exp(-FAR) * FAR^MAX_POWER is 3e-20
+cdef double[2] AS_DOUBLE = [0, 1]  # compilers turn a converted flag into a branch
 
 
 cdef struct Kink:
@@ -127,75 +128,102 @@ cdef inline double kink_at(const Kink* kink, double gap) noexcept nogil:
     return value * exp(-kink.rate * t) if kink.rate else value
 
 
-cdef inline void credit_across(
-    const Merge* job, Row* rows, Py_ssize_t count, Py_ssize_t middle, int direction, bint decays
+cdef inline double pair_sum(
+    const double* totals, const double* parts, double s, double t
 ) noexcept nogil:
-    """Walk along y, and credit each row from `middle` on with the rows of lower rank met so far.
+    """Two rows on either side of a split in x have gaps s + s' and t - t'.
 
-    With s the way to the split in x and t the way from the anchor in y, a pair's polynomial is
-    (s + s') * (t - t'). So four running sums serve, of w * (1, s', t', s' * t').
+    So four running sums, of w * (1, s', t', s' * t'), give the sum of w times both gaps.
     """
-    cdef double totals[4]
-    cdef double parts[4]
-    cdef double split = job.x[middle], unit = direction * job.along.scale
-    cdef double px = job.across.power, py = job.along.power, x_unit = job.across.scale
-    cdef double anchor = rows[0].y if job.along.rate else rows[direction * (count // 2)].y
-    cdef double s, t, s_full, give, take, grow, fade
+    return t * (s * (totals[0] + parts[0]) + (totals[1] + parts[1])) - (
+        s * (totals[2] + parts[2]) + (totals[3] + parts[3])
+    )
+
+
+cdef inline void add_row(
+    double* totals, double* parts, Py_ssize_t i, double weight, double s, double t
+) noexcept nogil:
+    parts[0] += weight
+    parts[1] += weight * s
+    parts[2] += weight * t
+    parts[3] += weight * t * s
+    if i & (RUN - 1) == RUN - 1:
+        carry(totals, parts, 4)
+
+
+cdef void credit_decaying(
+    const Merge* job, Row* rows, Py_ssize_t count, Py_ssize_t middle, int direction
+) noexcept nogil:
+    """Walk along y, and credit each row from `middle` on with the rows of lower rank met so far."""
+    cdef double[4] totals = [0, 0, 0, 0]
+    cdef double[4] parts = [0, 0, 0, 0]
+    cdef Kink across = job.across, along = job.along
+    cdef double anchor = rows[0].y if along.rate else rows[direction * (count // 2)].y
+    cdef double split = job.x[middle], s, t, fade
     cdef Py_ssize_t i
     cdef int k
     cdef Row* row
-    for k in range(4):
-        totals[k] = parts[k] = 0
+    cdef bint later
     for i in range(count):
         row = rows + direction * i
-        s, t = fabs(row.x - split) * x_unit, (row.y - anchor) * unit
-        take = row.rank >= middle
-        give = row.weight * (1 - take)
-        if decays:
-            if job.along.rate * t > 1:
-                fade = exp(-job.along.rate * t)
-                for k in range(4):
-                    totals[k], parts[k] = (totals[k] + parts[k]) * fade, 0
-                for k in range(2):
-                    totals[2 + k] -= py * t * totals[k]
-                anchor, t = row.y, 0
-            grow = exp(job.along.rate * t) if job.along.rate else 1
-            fade = exp(-job.across.rate * s) if job.across.rate else 1
-            give, take = give * fade * grow, take * fade / grow
-        # A power of 0 turns its factor into 1 + 0.
-        s_full, s = px * s + (1 - px), px * s
-        row.out += take * (
-            (py * t + (1 - py)) * (s_full * (totals[0] + parts[0]) + (totals[1] + parts[1]))
-            - (s_full * (totals[2] + parts[2]) + (totals[3] + parts[3]))
+        s, t = fabs(row.x - split) * across.scale, (row.y - anchor) * direction * along.scale
+        if along.rate * t > 1:
+            fade = exp(-along.rate * t)
+            for k in range(4):
+                totals[k], parts[k] = (totals[k] + parts[k]) * fade, 0
+            for k in range(2):
+                totals[2 + k] -= along.power * t * totals[k]
+            anchor, t = row.y, 0
+        later = row.rank >= middle
+        fade = exp((1 - 2 * later) * along.rate * t - across.rate * s)
+        # A power of 0 turns its gap into 1 + 0.
+        row.out += AS_DOUBLE[later] * fade * pair_sum(
+            totals, parts, s if across.power else 1, t if along.power else 1
         )
-        parts[0] += give
-        parts[1] += give * s
-        give *= py * t
-        parts[2] += give
-        parts[3] += give * s
-        if i % RUN == RUN - 1:
-            carry(totals, parts, 4)
+        add_row(
+            totals, parts, i, AS_DOUBLE[not later] * fade * row.weight,
+            across.power * s, along.power * t,
+        )
 
 
 cdef void merge(const Merge* job, Py_ssize_t start, Py_ssize_t half) noexcept nogil:
     """Join two runs that are sorted by y, and add up the pairs between them."""
-    cdef Py_ssize_t middle = start + half, stop = min(middle + half, job.n), count = stop - start
-    cdef Py_ssize_t left = start, right = middle, at = start, later
-    cdef Row* rows = job.rows
+    cdef Py_ssize_t middle = start + half, stop = min(middle + half, job.n), count = stop - start, i
     if middle >= job.n:
         return
-    while left < middle and right < stop:
-        later = rows[right].y < rows[left].y
-        job.spare[at] = rows[left + later * (right - left)]
-        left, right, at = left + 1 - later, right + later, at + 1
-    memcpy(job.spare + at, rows + left, (middle - left) * sizeof(Row))
-    memcpy(rows + start, job.spare + start, (right - start) * sizeof(Row))
-    if job.across.rate or job.along.rate:
-        credit_across(job, rows + start, count, middle, 1, True)
-        credit_across(job, rows + stop - 1, count, middle, -1, True)
-    else:
-        credit_across(job, rows + start, count, middle, 1, False)
-        credit_across(job, rows + stop - 1, count, middle, -1, False)
+    cdef Row* rows = job.rows + start
+    cdef Row* left = job.spare + start
+    cdef Row* right = job.rows + middle
+    cdef Row* sides[2]
+    cdef Row* row
+    cdef bint later, decays = job.across.rate or job.along.rate
+    cdef double[4] totals = [0, 0, 0, 0]
+    cdef double[4] parts = [0, 0, 0, 0]
+    cdef double split = job.x[middle], anchor = rows[half // 2].y, s, t
+    cdef double twice = 2 * job.across.scale * job.along.scale
+    memcpy(left, rows, half * sizeof(Row))
+    # With no decay one walk serves, made while merging: |gap| sums to twice those below, less all.
+    if not decays:
+        for i in range(half):
+            add_row(totals, parts, i, -0.5 * left[i].weight, split - left[i].x, left[i].y - anchor)
+    for i in range(count):
+        if left == job.spare + middle:
+            later = True
+        elif right == job.rows + stop:
+            later = False
+        else:
+            later = right.y < left.y
+        sides[0], sides[1] = left, right  # an index, as a branch would be wrong half the time
+        row = rows + i
+        row[0] = sides[later][0]
+        left, right = left + (1 - later), right + later
+        if not decays:
+            s, t = fabs(row.x - split), row.y - anchor
+            row.out += AS_DOUBLE[later] * twice * pair_sum(totals, parts, s, t)
+            add_row(totals, parts, i, AS_DOUBLE[not later] * row.weight, s, t)
+    if decays:
+        credit_decaying(job, rows, count, middle, 1)
+        credit_decaying(job, rows + count - 1, count, middle, -1)
 
 
 cdef void sort_run(const Merge* job, Py_ssize_t start, Py_ssize_t width) noexcept nogil:

@@ -119,7 +119,7 @@ class Grid(Summer):
         n, d = columns.n, len(smooth)
         for order in ORDERS:
             # Nanoseconds, measured on one core. Tables spread but do not gather.
-            each = (0.16 * order**d + 0.6 * d * order + 4) * (1 if groups else 2)
+            each = (0.21 * order**d + 0.7 * d * order + 4) * (1 if groups else 2)
             time = 3e5 + n * (10 * d + 80 * len(equal) + uses * each)
             if NANOSECOND * time >= min(self.cost, budget):
                 break
@@ -127,7 +127,7 @@ class Grid(Summer):
             boxes = self._expected_boxes(axes)
             values = boxes * order**d * max(groups, 1)
             steps = sum(min(len(axis.steps), boxes ** (1 / d)) for axis in axes)
-            time += uses * values * (10 + 0.2 * order * steps + 0.03 * groups)
+            time += uses * values * (10 + 0.25 * order * steps + 0.03 * groups)
             if values <= max(GRID_VALUES, 8 * n) and NANOSECOND * time < self.cost:
                 self.cost, self.order = NANOSECOND * time, order
 

@@ -94,7 +94,7 @@ class Plane(_Sorted):
         if max(factor.power for factor in kinks) > 1:
             raise Declined
         self.columns, self.kinks = columns, kinks
-        level = 12 + 14 * sum(factor.rate > 0 for factor in kinks)
+        level = 40 if any(factor.rate for factor in kinks) else 14  # nanoseconds a row
         each = level * math.log2(columns.n + 1) * max(groups, 1)
         self.cost = NANOSECOND * (1e5 + columns.n * (40 + uses * each))
 
