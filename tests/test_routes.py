@@ -13,8 +13,19 @@ from kstat._input import read_samples
 from kstat._points import Moment
 from kstat.gram import _door, _routes
 from kstat.gram._routes import _grid, _ties, using
-from kstat.kernels import Auto, Custom, Delta, Distance, Gaussian, Laplacian, Linear, Matern
-from kstat.kernels import Polynomial as Power
+from kstat.kernels import (
+    Auto,
+    Custom,
+    Delta,
+    Distance,
+    Gaussian,
+    InverseMultiquadric,
+    Laplacian,
+    Linear,
+    Matern,
+    Polynomial,
+    RationalQuadratic,
+)
 
 pytestmark = pytest.mark.cpu_only
 EXPANSIONS = ("sorting", "grid", "features")
@@ -26,6 +37,9 @@ CASES = [
     (Gaussian(2.0), 3, "grid"),
     (Auto(categorical=2), 3, "grid"),
     (Gaussian(1.0).on(0) * Delta().on(2), 3, "grid"),
+    (InverseMultiquadric(0.7), 1, "grid"),
+    (RationalQuadratic(0.7), 1, "grid"),
+    (RationalQuadratic(2.0, 0.3).on(0) * RationalQuadratic(1.0, 50).on(1), 2, "grid"),
     (Laplacian(0.3), 1, "sorting"),
     (Laplacian([0.3, 2.0]), 2, "sorting"),
     (Matern(0.5, 0.5), 1, "sorting"),
@@ -38,7 +52,7 @@ CASES = [
     (Delta(), 3, "sorting"),
     (Laplacian(1.0).on(0) * Delta().on(2), 3, "sorting"),
     (Linear(), 5, "features"),
-    (Power(2, 0.5, 0.3), 3, "features"),
+    (Polynomial(2, 0.5, 0.3), 3, "features"),
     (Linear() * Gaussian(1.0).on(0), 2, "features+grid"),
     (2 * Gaussian(1.0).on(0) + Laplacian(1.0).on(1) + Linear(), 2, "features+grid+sorting"),
 ]
@@ -119,11 +133,13 @@ def test_single_entries_on_hard_input(g, twist, family, d):
     assert_close(entries, reference.gram(z, kernel=family(sigma))[:, :70], 0.1)
 
 
+@pytest.mark.parametrize("alpha", [0, 0.5, 20])
 @pytest.mark.parametrize("order", _grid.ORDERS)
-def test_widest_cells_keep_the_interpolation_bound(monkeypatch, order):
+def test_widest_cells_keep_the_interpolation_bound(monkeypatch, order, alpha):
     monkeypatch.setattr(_grid, "ORDERS", (order,))
-    kernel = Gaussian(1.000001 * math.sqrt(0.5) / _grid.widest_cell(order))  # cells of width 1
-    z = np.r_[np.linspace(0, 1, 41), np.linspace(-7, 8, 400) * kernel.bandwidth]
+    sigma = 1.000001 * math.sqrt(0.5 / (alpha or 1)) / _grid.widest_cell(order, alpha)
+    kernel = RationalQuadratic(sigma, alpha) if alpha else Gaussian(sigma)  # cells of width 1
+    z = np.r_[np.linspace(0, 1, 41), np.linspace(-7, 8, 400) * sigma]
     with using("grid") as taken:
         entries = gram.multiply(z, vectors=np.eye(len(z))[:, :41], kernel=kernel)
     assert taken == ["grid"]
@@ -132,6 +148,7 @@ def test_widest_cells_keep_the_interpolation_bound(monkeypatch, order):
 
 PAIRS = [
     (Auto(), "grid"),
+    (RationalQuadratic(alpha=2), "grid"),
     (Distance(), "sorting"),
     (Laplacian(), "sorting"),
     (Linear(), "features"),
@@ -201,6 +218,7 @@ def test_rectangular_tables(g):
 
 def test_ties_across_blocks(g, monkeypatch):
     monkeypatch.setattr(_ties, "BLOCK_VALUES", 50)
+    monkeypatch.setattr(_ties, "FEW_GROUPS", 2)
     assert assert_sums_match(g, sample(g, 30, 3).repeat(3, 0), Matern(), ["ties"]) == {"ties"}
 
 
@@ -239,7 +257,7 @@ def test_a_rare_flag_keeps_its_digits_and_its_route(g):
 
 def test_values_too_large_for_a_route(g):
     x = np.r_[g.normal(size=50), 1e305]
-    for kernel in (Gaussian(1e-3), Laplacian(1.0)):
+    for kernel in (Gaussian(1e-3), Laplacian(1.0), InverseMultiquadric(1.0)):
         with using(*EXPANSIONS) as taken:
             total = gram.total(x, kernel=kernel)
         assert taken == ["tiles"]
@@ -276,6 +294,25 @@ def test_exact_cost_is_linear_only_where_a_route_applies(g):
     for x, low, high in ((z[:, 0], 1, 2.5), (z > 0, 1, 2.5), (z, 4, 4)):
         small, large = (_routes.exact_cost(embed(Gaussian(1.0), x[:n])) for n in (100_000, 200_000))
         assert low <= large / small <= high
+
+
+def test_a_progress_bar_follows_a_route(g, capsys):
+    x, y = np.round(g.normal(size=(2, 200)), 1)
+    for route in ("grid", "ties"):
+        with using(route), kstat.options(progress=True):
+            kstat.hsic(x, y)
+        assert "100%" in capsys.readouterr().err
+
+
+def test_carat_against_price(data):
+    diamonds = pytest.importorskip("pandas").read_csv(data / "diamonds.csv.gz")[::4]
+    with using() as taken:
+        fast = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]])
+    with using("tiles"):
+        plain = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]])
+    assert taken[-1] == "grid"
+    assert_close(fast.statistic, plain.statistic, 0.01)
+    assert fast.log_pvalue == pytest.approx(plain.log_pvalue, rel=0.05)
 
 
 def test_unknown_route():

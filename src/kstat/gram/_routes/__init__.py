@@ -28,7 +28,7 @@ from kstat.gram._routes._ties import Ties, pair_cost
 __all__ = ["ROUTES", "exact_cost", "group_sums", "matrix", "moments", "paired", "using"]
 
 ROUTES = ("tiles", "ties", "sorting", "grid", "features")
-LEAST_COST = 1e8  # about 1.5 ms of tiles; below it, planning would take what a route could save
+LEAST_COST = 1e8  # a few milliseconds of tiles; below it, planning takes what a route could save
 LEAST_ROWS = 1024
 LEAST_SIDE = 4096  # of a rectangle; with fewer rows on one side the tiles take linear time already
 
@@ -131,7 +131,8 @@ def exact_cost(points: Points, wanted: Sequence[Moment] | None = None, groups: i
     wanted, n = wanted or _each_output(points), len(points)
     tiles = n * n / 2 * pair_cost(points, 0 if groups else len(wanted))
     budget = _budget(points, points, np.array([[0, n, 0, n, 1]]), 0 if groups else len(wanted))
-    plan = next(_plans(points, wanted, groups, budget), None) if budget else None
+    on_host = isinstance(points.arrays[0], np.ndarray)
+    plan = next(_plans(points, wanted, groups, budget), None) if budget and on_host else None
     return plan.cost if plan else tiles
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from kstat._points import Array, Points
 from kstat.gram._routes._terms import Factor
 
-# Costs are in the tile engine's multiply-adds. It does about 70 a nanosecond on one AVX-512 core,
-# and gains more from further cores than the routes do.
-NANOSECOND = 100.0
+# Costs are in the tile engine's multiply-adds. In one of the nanoseconds that the routes count, it
+# did 20 on the same AVX2 core; it gains more than they do from wider vectors and further cores.
+NANOSECOND = 40.0
 
 
 def compact(keys: Array) -> tuple[Array, Array]:
@@ -44,7 +44,7 @@ class Columns:
         self._orders: dict[tuple[object, ...], Array] = {}
 
     def values(self, factor: Factor, rows: slice | Array = slice(None)) -> Array:
-        return self.arrays[factor.source][rows, factor.column].astype(np.float64, copy=False)
+        return self.arrays[factor.source][:, factor.column][rows].astype(np.float64, copy=False)
 
     def segments(self, equal: tuple[Factor, ...]) -> Array:
         """Codes that are the same where all those columns are."""

@@ -1,4 +1,4 @@
-"""Gaussian cores of one to three columns, by piecewise Chebyshev interpolation.
+"""Smooth cores of one to three columns, by piecewise Chebyshev interpolation.
 
 Each axis is cut into cells, and only boxes that hold rows are kept, so outliers and long tails cost
 little. Weights are spread to the nodes of their box, passed between nearby nodes one axis at a
@@ -13,44 +13,53 @@ import numpy as np
 
 from kstat import _cpu
 from kstat._ext import grids
-from kstat._options import require_memory, thread_count
+from kstat._options import thread_count
 from kstat._points import Array
 from kstat.gram._routes._base import NANOSECOND, Columns, Groups, Summer, compact
-from kstat.gram._routes._terms import Core, Declined
+from kstat.gram._routes._terms import Core, Declined, Factor
 
 ORDERS = (8, 12, 16, 20, 24, 32)
 TOLERANCE = 4e-15  # of one interpolation along one axis
-CUTOFF = 6.0  # exp(−6²) = 2.3e-16: cells further apart are not paired
+CUTOFF = 36.0  # cells are not paired where the kernel is below exp(−36) = 2.3e-16
+MAX_REACH = 512  # cells; only a kernel with a long tail reaches that far
 GRID_VALUES = 2**22  # or 8 a row, if that is more
 SAMPLE_ROWS = 16_384
+GOLDEN = (math.sqrt(5) - 1) / 2
 PRODUCT_COLUMNS = 4096  # at a time, which bounds the engine's buffers
 
 
-def widest_cell(order: int) -> float:
-    """The width h at which interpolating exp(−t²) is sure to be within TOLERANCE.
+def widest_cell(order: int, alpha: float = 0.0) -> float:
+    """The width h at which interpolating f = exp(−t²) is sure to be within TOLERANCE.
 
     The error is at most 2·(h/4)^p·max|f⁽ᵖ⁾|/p!, and Cramér's inequality for Hermite functions
-    gives |f⁽ᵖ⁾| ≤ 1.09·√(2^p·p!).
+    gives |f⁽ᵖ⁾| ≤ 1.09·√(2^p·p!). Given alpha, f = (1 + t²)^−alpha is the mean of exp(−s·t²) over
+    a gamma variable s, so the bound grows by the mean of s^(p/2). The order p is even.
     """
-    return math.sqrt(8) * (TOLERANCE / 2.18 * math.sqrt(math.factorial(order))) ** (1 / order)
+    growth = sum(math.log(alpha + k) for k in range(order // 2)) if alpha else 0.0
+    room = math.log(TOLERANCE / 2.18) + math.lgamma(order + 1) / 2 - growth
+    return math.sqrt(8) * math.exp(room / order)
 
 
 class Axis(NamedTuple):
     density: float  # cells per unit of the column: a power of two
     width: float  # of a cell, in units of t
+    reach: int  # cells this far apart are still paired
+    alpha: float
 
     @staticmethod
-    def fit(rate: float, order: int) -> "Axis":
-        if not 1e-290 < rate < 1e290:
+    def fit(factor: Factor, order: int, span: float) -> "Axis":
+        """`span` is at least the range of the column."""
+        rate, alpha = factor.rate * factor.scale, factor.alpha
+        if not 1e-280 < (least := rate / widest_cell(order, alpha)) < 1e280:
             raise Declined
-        density = 2.0 ** math.ceil(math.log2(rate / widest_cell(order)))
-        return Axis(density, rate / density)
+        density = 2.0 ** math.ceil(math.log2(least))
+        cutoff = math.sqrt(math.expm1(min(CUTOFF / alpha, 700)) if alpha else CUTOFF)
+        reach = min(cutoff * (density / rate), span * density, MAX_REACH + 1)
+        return Axis(density, rate / density, int(reach) + 1, alpha)
 
     @property
     def steps(self) -> Array:
-        """From a cell to each that it is paired with."""
-        reach = math.ceil(CUTOFF / self.width)
-        return np.arange(-reach, reach + 1)
+        return np.arange(-self.reach, self.reach + 1)
 
     def locate(self, values: Array, places: Array) -> Array:
         """Each value's cell, as a float. Its place in the cell, from −1 to 1, goes to `places`."""
@@ -65,7 +74,7 @@ class Axis(NamedTuple):
 
     def number(self, cells: Array) -> tuple[Array, int]:
         """Small integers for the cells, with room for `steps` at both ends; and their range."""
-        reach, low = int(self.steps[-1]), cells.min()
+        reach, low = self.reach, cells.min()
         if (span := cells.max() - low) < 2**12:
             return (cells - low).astype(np.int64) + reach, int(span) + 2 * reach + 1
         occupied, codes = compact(cells)
@@ -77,7 +86,8 @@ class Axis(NamedTuple):
         """[step, source node, target node]."""
         nodes = grids.nodes(order) / 2
         gaps = self.steps[:, None, None] + (nodes[:, None] - nodes)
-        return np.exp(-np.minimum((gaps * self.width) ** 2, 300))
+        squares = (gaps * self.width) ** 2
+        return np.exp(-np.minimum(self.alpha * np.log1p(squares) if self.alpha else squares, 300))
 
 
 class Layout(NamedTuple):
@@ -117,6 +127,7 @@ class Grid(Summer):
         self.columns, self.smooth, self.equal = columns, smooth, equal
         self.cost, self.order = math.inf, 0
         n, d = columns.n, len(smooth)
+        self.most_values = max(GRID_VALUES, 8 * n)
         for order in ORDERS:
             # Nanoseconds, measured on one core. Tables spread but do not gather.
             each = (0.21 * order**d + 0.7 * d * order + 4) * (1 if groups else 2)
@@ -124,20 +135,32 @@ class Grid(Summer):
             if NANOSECOND * time >= min(self.cost, budget):
                 break
             axes = self._axes(order)
+            if max(axis.reach for axis in axes) > MAX_REACH:
+                continue
             boxes = self._expected_boxes(axes)
             values = boxes * order**d * max(groups, 1)
-            steps = sum(min(len(axis.steps), boxes ** (1 / d)) for axis in axes)
-            time += uses * values * (10 + 0.25 * order * steps + 0.03 * groups)
-            if values <= max(GRID_VALUES, 8 * n) and NANOSECOND * time < self.cost:
+            steps = sorted(2 * axis.reach + 1 for axis in axes)
+            filled = sum(min(count, boxes ** (1 / d)) for count in steps)
+            time += uses * values * (10 + 0.25 * order * filled + 0.03 * groups)
+            links = boxes * max(groups, 1) * math.prod(steps[1:] or steps)
+            if max(values, links) <= self.most_values and NANOSECOND * time < self.cost:
                 self.cost, self.order = NANOSECOND * time, order
 
     def _axes(self, order: int) -> list[Axis]:
-        return [Axis.fit(factor.rate * factor.scale, order) for factor in self.smooth]
+        return [Axis.fit(f, order, span) for f, span in zip(self.smooth, self._spans, strict=True)]
+
+    @functools.cached_property
+    def _spans(self) -> list[float]:
+        """Measured only for kernels with long tails, which pair every cell with every other."""
+        columns = [self.columns.values(factor) if factor.alpha else None for factor in self.smooth]
+        return [math.inf if c is None else float(c.max()) - float(c.min()) for c in columns]
 
     @functools.cached_property
     def _sample(self) -> tuple[list[Array], Array | float]:
         n = self.columns.n
-        rows = slice(None, None, max(n // SAMPLE_ROWS, min(n // 256 + 1, 8)))
+        count = min(max(n // 8, 256), SAMPLE_ROWS)
+        # Steps of the golden ratio cover the rows evenly, and fall in with no period of the data.
+        rows = (np.arange(count) * GOLDEN % 1 * n).astype(np.int64) if count < n else slice(None)
         levels: Array | float = 0.0
         for factor in self.equal:
             levels = compact(self.columns.values(factor, rows))[1] + math.pi * levels
@@ -176,7 +199,8 @@ class Grid(Summer):
         places, boxes, n_boxes, passes = self._layout
         copies = len(groups.starts) if groups else 1
         most = max(len(neighbours) for neighbours, _ in passes)
-        require_memory(24.0 * copies * most * self.order ** len(places), "the interpolation grid")
+        if copies * most * self.order ** len(places) > 4 * self.most_values:
+            raise Declined  # far more boxes than the sample suggested
         if groups:
             boxes = boxes + groups.labels * n_boxes
         return grids.spread(places, boxes, weights, copies * n_boxes, self.order)

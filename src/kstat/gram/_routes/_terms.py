@@ -23,8 +23,8 @@ class Declined(Exception):
 class Factor(NamedTuple):
     """With t the scaled gap between two rows in arrays[source][:, column]:
 
-    smooth is exp(−(rate·t)²), kink is t^power·exp(−rate·t), and equal is 1 if t = 0, else 0.
-    dot is the inner product of the whole rows, to the power.
+    smooth is exp(−(rate·t)²), or (1 + (rate·t)²)^−alpha given an alpha. kink is
+    t^power·exp(−rate·t). equal is 1 if t = 0, else 0. dot is the rows' inner product to the power.
     """
 
     kind: Literal["smooth", "kink", "equal", "dot"]
@@ -33,6 +33,7 @@ class Factor(NamedTuple):
     scale: float = 1.0
     power: int = 0
     rate: float = 0.0
+    alpha: float = 0.0
 
 
 Core = tuple[Factor, ...]
@@ -41,9 +42,10 @@ Terms = dict[tuple[Core, Offsets, Offsets], float]
 
 
 class _Metric(NamedTuple):
-    """A distance that no formula has been applied to yet: the sum of some steps, by source."""
+    """A distance that is not yet a kernel: the sum of some steps, by source."""
 
     steps: dict[int, Step]
+    logarithm: float = 0.0  # if not 0, the value is log₂(1 + logarithm · that sum)
 
 
 def _of(*factors: Factor, times: float = 1.0) -> Terms:
@@ -60,13 +62,21 @@ def _add(*parts: Terms) -> Terms:
     return {key: coefficient for key, coefficient in total.items() if coefficient}
 
 
+def _product(a: Factor, b: Factor) -> Factor:
+    """Of two factors of one kind and one column."""
+    if a.alpha or b.alpha:
+        if a.rate != b.rate or not (a.alpha and b.alpha):
+            raise Declined
+        return a._replace(alpha=a.alpha + b.alpha)
+    rate = math.hypot(a.rate, b.rate) if a.kind == "smooth" else a.rate + b.rate
+    return a._replace(power=a.power + b.power, rate=rate)
+
+
 def _join(left: Core, right: Core) -> Core:
     joined = {factor[:3]: factor for factor in left}
     for factor in right:
         if other := joined.get(factor[:3]):
-            rates = factor.rate, other.rate
-            rate = math.hypot(*rates) if factor.kind == "smooth" else sum(rates)
-            factor = factor._replace(power=factor.power + other.power, rate=rate)
+            factor = _product(factor, other)
         joined[factor[:3]] = factor
     return tuple(sorted(joined.values()))
 
@@ -103,23 +113,40 @@ def _decay(rate: float, operation: Operation, source: int, column: int, scale: f
     return _add(_of(times=math.exp(-rate * scale)), equal)
 
 
-def _profile_metric(metric: _Metric, formula: str, a: float, b: float) -> Terms:
-    columns = _columns(metric)
-    operations = [column[0] for column in columns]
-    if formula == "exponential" and a < 0:
-        if len(columns) - operations.count(Operation.MISMATCH) > 3:
-            raise Declined
-        return multiply(_decay(-a * math.log(2), *column) for column in columns)
-    if formula == "indicator" and set(operations) == {Operation.MISMATCH}:
-        return _of(*sorted(Factor("equal", source, column) for _, source, column, _ in columns))
-    if operations == [Operation.SQUARED] and formula in ("root", "matern"):
-        kink = Factor("kink", *columns[0][1:], rate=float(formula == "matern"))
+def _profile_line(line: Factor, logarithm: float, formula: str, a: float, b: float) -> Terms:
+    """A formula of the squared gap in one column."""
+    if logarithm and formula == "exponential" and a < 0:
+        return _of(line._replace(rate=math.sqrt(logarithm), alpha=-a))
+    if logarithm:
+        raise Declined
+    if formula == "inverse_root":
+        return _of(line._replace(rate=1.0, alpha=0.5))
+    if formula == "reciprocal" and a > 0 and b > 0:
+        return _of(line._replace(rate=math.sqrt(a / b), alpha=1.0), times=1 / b)
+    if formula in ("root", "matern"):
+        kink = line._replace(kind="kink", rate=float(formula == "matern"))
         coefficients = (0.0, a) if formula == "root" else (1.0, a, b)
         return _add(*(_of(kink._replace(power=k), times=c) for k, c in enumerate(coefficients)))
     raise Declined
 
 
-def _profile(top: _Metric | Terms, step: Step) -> Terms:
+def _profile_metric(metric: _Metric, formula: str, a: float, b: float) -> _Metric | Terms:
+    columns = _columns(metric)
+    operations = [column[0] for column in columns]
+    if formula == "exponential" and a < 0 and not metric.logarithm:
+        if len(columns) - operations.count(Operation.MISMATCH) > 3:
+            raise Declined
+        return multiply(_decay(-a * math.log(2), *column) for column in columns)
+    if formula == "indicator" and set(operations) == {Operation.MISMATCH}:
+        return _of(*sorted(Factor("equal", source, column) for _, source, column, _ in columns))
+    if operations != [Operation.SQUARED]:
+        raise Declined
+    if formula == "logarithm" and a > 0 and not metric.logarithm:
+        return metric._replace(logarithm=a)
+    return _profile_line(Factor("smooth", *columns[0][1:]), metric.logarithm, formula, a, b)
+
+
+def _profile(top: _Metric | Terms, step: Step) -> _Metric | Terms:
     formula = FORMULAS[step.argument]
     if isinstance(top, _Metric):
         return _profile_metric(top, formula, step.a, step.b)
@@ -147,7 +174,7 @@ def _combine(left: _Metric | Terms, right: _Metric | Terms, step: Step) -> _Metr
         return _add(left, right) if adds else multiply([left, right])
     if isinstance(left, dict) or isinstance(right, dict) or left.steps.keys() & right.steps:
         raise Declined
-    if not adds:
+    if not adds or left.logarithm or right.logarithm:
         raise Declined
     return _Metric(left.steps | right.steps)
 

@@ -14,6 +14,7 @@ from kstat.kernels._median import hash_rows
 SAMPLE_SIZE = 6.0  # times √n: if merging would drop 30% of the rows, it holds 10 equal pairs
 MAX_COUNTS = 2**23  # groups × distinct rows
 BLOCK_VALUES = 2**21
+FEW_GROUPS = 8  # up to here, each group's counts are the weights of one moment
 
 
 def pair_cost(points: Points, n_moments: int) -> float:
@@ -30,15 +31,25 @@ def _hashes(points: Points) -> Array:
     return hashes
 
 
+def _moments(points: Points, wanted: Sequence[Moment], report: _cpu.Report) -> Array:
+    triangle = np.array([[0, len(points), 0, len(points), 1]])
+    return _cpu.moments(points, points, triangle, wanted, report)
+
+
 def _may_repeat(points: Points, most: float) -> bool:
     """Whether a sample has nearly as many equal pairs as `most` distinct rows would give it."""
     n = len(points)
     size = int(SAMPLE_SIZE * math.sqrt(n))
     if 2 * size > n:
         return True
-    sample = points[np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)]
-    counts = np.unique(_hashes(sample), return_counts=True)[1]
-    return (counts * (counts - 1)).sum() >= 0.25 * (n / most - 1) * size**2 / n
+    rows = np.random.default_rng(0).choice(n, size, replace=False, shuffle=False)
+
+    def repeats(keys: Array) -> bool:
+        counts = np.unique(keys, return_counts=True)[1]
+        return (counts * (counts - 1)).sum() >= 0.25 * (n / most - 1) * size**2 / n
+
+    # One column without ties settles it, and much sooner.
+    return repeats(points.arrays[0][rows, 0]) and repeats(_hashes(points[rows]))
 
 
 class Ties:
@@ -51,10 +62,10 @@ class Ties:
     ) -> None:
         n, width = len(points), sum(array.shape[1] for array in points.arrays)
         linear = NANOSECOND * (3e5 + n * (40 + 10 * width + 10 * len(wanted)))
-        if groups:  # a full square, written to memory and read back
-            square = pair_cost(points, 0) + len(wanted) * (40 + 1.5 * groups)
+        if groups > FEW_GROUPS:  # blocks are written to memory and read back
+            square = (pair_cost(points, 0) + len(wanted) * (40 + groups)) / 2
         else:
-            square = pair_cost(points, 2 * len(wanted)) / 2
+            square = pair_cost(points, 2 * len(wanted) * max(groups, 1)) / 2
         most = min(
             math.sqrt(max(budget - linear, 0) / square),
             MAX_COUNTS / max(groups, 1) if groups else n,
@@ -85,12 +96,11 @@ class Ties:
 
     def moments(self, report: _cpu.Report) -> Array:
         distinct, codes = self._merge()
-        count, ones = len(distinct), np.ones(len(codes))
+        ones = np.ones(len(codes))
         weights = [ones if moment.weights is None else moment.weights for moment in self.wanted]
         totals = [np.add.reduceat(line[self.order], self.starts) for line in weights]
         merged = [Moment(m.factors, True, t) for m, t in zip(self.wanted, totals, strict=True)]
-        triangle = np.array([[0, count, 0, count, 1]])
-        between = _cpu.moments(distinct, distinct, triangle, merged, report)
+        between = _moments(distinct, merged, report)
         own = _cpu.paired(distinct, distinct)
         sums = np.empty((len(self.wanted), len(codes)))
         for at, moment in enumerate(self.wanted):
@@ -108,6 +118,11 @@ class Ties:
         counts = np.bincount(cells, minlength=groups * count).reshape(groups, count).astype(float)
         own = _cpu.paired(distinct, distinct)
         tables = np.array([-np.diag((counts * line).sum(axis=1)) for line in own])
+        if groups <= FEW_GROUPS:
+            wanted = [Moment((k,), True, line) for k in range(len(own)) for line in counts]
+            images = _moments(distinct, wanted, report).reshape(len(own), groups, count)
+            images += own[:, None] * counts
+            return tables + [[(counts * image).sum(axis=1) for image in each] for each in images]
         step = math.isqrt(BLOCK_VALUES // len(own))
         for top in range(0, count, step):
             for left in range(top, count, step):
