@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 ENGINE = $(wildcard kstat_ext/* src/kstat/capi.p*) setup.py pyproject.toml
 
-.PHONY: demo test lint bench calibrate packaging clean
+.PHONY: demo test lint bench calibrate packaging sanitize docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -27,6 +27,18 @@ calibrate: $(VENV)/installed $(VENV)/group-test
 
 packaging: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
 	PYTHON=$(BIN)/python bash .ci/packaging
+
+# Built aside, so that the installed engine stays as it is. Python itself leaks, by design.
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
+sanitize: $(VENV)/group-test $(VENV)/installed
+	CC=gcc CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" $(BIN)/python setup.py --quiet \
+		build --build-lib build/sanitized --build-temp build/sanitized-objects
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=build/sanitized \
+		$(BIN)/python -m pytest --capture=sys $(or $(ARGS),tests)
+
+docs: $(VENV)/installed $(VENV)/group-docs
+	$(BIN)/mkdocs build
 
 clean:
 	rm -rf build dist src/*.egg-info src/kstat/*.so src/kstat/_ext/*.so $(VENV)/installed
