@@ -9,7 +9,7 @@ from support import assert_level, assert_power
 import kstat
 from kstat import kernels as k
 from kstat.methods import _auto, _landmarks, _nystrom_hsic, _residual
-from kstat.nulls import Permutation, Spectral
+from kstat.nulls import BlockPermutation, Permutation, Spectral
 
 QUICK = Permutation(99, bins=32)
 COMBINED = "nystrom + block"
@@ -113,6 +113,25 @@ def test_the_hsic_block_finds_fine_dependence(g, low_wall):
     result = kstat.hsic_test(x, x, kernel=k.Delta(), rng=0)
     assert result.details["block_pvalue"] < 0.01
     assert result.statistic == pytest.approx(kstat.hsic(x, x, kernel=k.Delta()), rel=0.6)
+
+
+def test_aggregates_find_fine_structure(g, low_wall):
+    x, y = g.normal(size=(2, 3000))
+    kernel = k.Aggregate(k.Gaussian(1.0), k.Gaussian(0.01))
+    result = kstat.mmd_test(x, y.round(1), kernel=kernel, null=QUICK, rng=0)
+    assert (result.method, result.kernel, result.pvalue) == (COMBINED, k.Gaussian(0.01), 0.02)
+    assert kstat.mmd_test(x, y.round(), kernel="adaptive", rng=0).pvalue < 0.01
+    result = kstat.hsic_test(x, x + y, kernel=kernel, rng=0)
+    assert (result.method, len(result.details["pvalues"])) == (COMBINED, 4)
+    assert result.pvalue < 1e-9
+
+
+def test_time_series_nulls_keep_the_rows_in_order(g, low_wall):
+    x, y = g.normal(size=(2, 700))
+    for test, null in [(kstat.hsic_test, "wild_bootstrap"), (kstat.mmd_test, BlockPermutation())]:
+        assert test(x, y, null=null, rng=0) == test(x, y, null=null, method="exact", rng=0)
+        with pytest.raises(ValueError, match="does not apply"):
+            test(x, y, null=null, method="nystrom")
 
 
 def test_a_spectral_null_reaches_the_far_tail(g, low_wall):

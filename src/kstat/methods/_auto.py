@@ -1,8 +1,9 @@
 """The default method: exact while that is affordable. See docs/methods.md."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
+from kstat.kernels._aggregate import members
 from kstat.kernels._choice import centred_points
 from kstat.methods import _residual
 from kstat.methods._base import Method
@@ -20,6 +22,7 @@ from kstat.methods._nystrom import NULLS
 from kstat.nulls import Permutation
 from kstat.nulls._bins import DEFAULT_BINS
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._several import bonferroni
 
 EXACT_WORK = 7.5e11  # multiply-adds in a pass: 240,000 pooled rows of ten columns
 KERNEL_WORK = 16  # for one kernel value, beside one for each column
@@ -32,16 +35,22 @@ _EXACT = Exact()
 
 def exact_rows(kernels: Sequence[Kernel], tables: Sequence[Table]) -> int:
     """The most rows that the default pairs exhaustively, given one table for each kernel."""
-    outputs = math.prod(len(getattr(kernel, "kernels", [kernel])) for kernel in kernels)
+    outputs = math.prod(len(members(kernel)) for kernel in kernels)
     work = EXACT_WORK * (GPU_SPEEDUP if _door.uses_gpu(tables[0].values) else 1)
     return int(math.sqrt(2 * work / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs)))
+
+
+def _may_route(kernels: Sequence[Kernel], tables: Sequence[Table]) -> bool:
+    if any(len(members(kernel)) > 1 for kernel in kernels) or _door.uses_gpu(tables[0].values):
+        return False
+    return sum(table.n_rows * table.n_columns for table in tables) <= ROUTE_CELLS
 
 
 def _mmd_is_exact(kernel: Kernel, samples: Sequence[Table]) -> bool:
     n = sum(sample.n_rows for sample in samples)
     if n <= exact_rows([kernel], samples[:1]):
         return True
-    if n * samples[0].n_columns > ROUTE_CELLS or _door.uses_gpu(samples[0].values):
+    if not _may_route([kernel], samples):
         return False
     # Tied rows, or one sorted column, may give the exact sums without a pass.
     return exact_cost(centred_points(kernel, pool(samples)), groups=DEFAULT_BINS) <= ROUTE_WORK
@@ -56,6 +65,13 @@ def _ignores_order(null: Any) -> bool:
     if isinstance(null, str):
         return null in ("auto", *(kind.__name__.lower() for kind in NULLS))
     return type(null) in NULLS
+
+
+def _each(kernels: Sequence[Kernel], test: Callable[[Sequence[Kernel], float], Verdict]) -> Verdict:
+    """Test each choice among aggregates, with a share of the work for blocks, under one p-value."""
+    candidates = list(itertools.product(*map(members, kernels)))
+    verdict = bonferroni([test(candidate, 1 / len(candidates)) for candidate in candidates])
+    return verdict if len(candidates) == 1 else verdict._replace(method=_residual.NAME)
 
 
 def _too_many_rows(what: str) -> ValueError:
@@ -87,7 +103,8 @@ class Automatic(Method):
         if not _ignores_order(null) or _mmd_is_exact(kernel, samples):
             return _EXACT._mmd_test(kernel, samples, null, rng)
         null = choose_null(null, NULLS, "mmd_test") or Permutation()
-        return _residual.mmd_test(kernel, [sample.on_host() for sample in samples], null, rng)
+        samples = [sample.on_host() for sample in samples]
+        return _each([kernel], lambda k, share: _residual.mmd_test(k[0], samples, null, share, rng))
 
     def _hsic(
         self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
@@ -111,4 +128,10 @@ class Automatic(Method):
         if not _ignores_order(null) or _hsic_is_exact(kernels, variables):
             return _EXACT._hsic_test(kernels, variables, null, rng)
         null, most = choose_null(null, NULLS, "hsic_test"), exact_rows(kernels, variables) // 2
-        return _residual.hsic_test(kernels, [t.on_host() for t in variables], null, most, rng)
+        variables = [table.on_host() for table in variables]
+
+        def test(chosen: Sequence[Kernel], share: float) -> Verdict:
+            rows = min(most, int(_residual.MATCHED_ROWS * math.sqrt(share)))
+            return _residual.hsic_test(chosen, variables, null, max(rows, 4), rng)
+
+        return _each(kernels, test)

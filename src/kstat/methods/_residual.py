@@ -118,16 +118,17 @@ def _missed_table(kernel: Kernel, features: FeatureMap, block: Table, bins: Bins
 
 
 def mmd_test(
-    kernel: Kernel, samples: Sequence[Table], null: Null, rng: np.random.Generator
+    kernel: Kernel, samples: Sequence[Table], null: Null, share: float, rng: np.random.Generator
 ) -> Verdict:
+    """`share` is this kernel's part of the pairs that the blocks may take."""
     sizes = np.array([sample.n_rows for sample in samples])
 
     def pairs(rank: int, residual: float) -> float:
-        count, rows = _plan_blocks(sizes, residual)
+        count, rows = _plan_blocks(sizes, residual * math.sqrt(share))
         return float(sizes.sum()) * rank + count * float(rows.sum()) ** 2 / 2
 
     features, residual = _choose_features(kernel, samples, MMD_RANKS, pairs, rng)
-    count, rows = _plan_blocks(sizes, residual)
+    count, rows = _plan_blocks(sizes, residual * math.sqrt(share))
     if (rows == sizes).all():
         return _exact_mmd.test(kernel, samples, null, rng)
     explained = _nystrom_mmd.test(features, samples, _half_level(null), rng)
@@ -163,9 +164,7 @@ def hsic_test(
     n = variables[0].n_rows
 
     def block_rows(residual: float) -> int:
-        return int(
-            min(max(2 * MARGIN * residual * MATCHED_ROWS, BLOCK_ROWS), MATCHED_ROWS, most_rows)
-        )
+        return int(min(max(2 * MARGIN * residual * MATCHED_ROWS, BLOCK_ROWS), most_rows))
 
     def pairs(rank: int, residual: float) -> float:
         return n * rank * (1 + rank / 16) + block_rows(residual) ** 2
