@@ -17,11 +17,11 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
-from kstat.methods._linear import add_in_order
 from kstat.nulls._centred import Centred, centre, permutation_skewness, rounding
 from kstat.nulls._tail import Spectrum, gamma_log_tail
 
 PROBED_SHARE = 0.22  # of the variance so far: about the first four blocks
+ENOUGH_BLOCKS = 16  # for their spread to give the standard error
 CONTINUITY = 0.75  # steps; one half suits a count of collisions, and one a rare flag
 
 
@@ -170,7 +170,8 @@ class BlockSums(NamedTuple):
         with np.errstate(over="ignore"):
             cubes = variances * np.sqrt(variances)
             terms = [values, values * values, values * (variances > 0), variances, cubes]
-            sums = _door._finite(add_in_order(np.array(self[1:6]), np.array(terms)))
+            # One block at a time, so that it does not matter how they were batched.
+            sums = _door._finite(np.column_stack([self[1:6], terms]).cumsum(axis=1)[:, -1])
         probes = np.array(self[6:10])
         for block in np.flatnonzero(weighty).tolist():
             a, b = measured.factors(block)
@@ -194,14 +195,22 @@ class BlockSums(NamedTuple):
     def verdict(self, estimator: str) -> Verdict:
         count, mean = self.blocks, self.total / self.blocks
         z = self.evidence / math.sqrt(self.variance) if self.variance else 0.0
-        # The null's variance is too small under an alternative; a few blocks' spread is erratic.
-        spread = (self.squares - self.total * mean) * count / (count - 1) if count > 1 else 0.0
         verdict = Verdict.from_tail(mean, self._log_pvalue(z), "moments", z=z, blocks=int(count))
-        error = math.sqrt(max(spread, self.variance)) / count
-        return verdict._replace(standard_error=error, estimator=estimator)
+        return verdict._replace(standard_error=self._standard_error(), estimator=estimator)
+
+    def _standard_error(self) -> float:
+        """From the spread of the blocks or, if they are few, from a noncentral χ²."""
+        count, mean = self.blocks, self.total / self.blocks
+        if count >= ENOUGH_BLOCKS:
+            variance = (self.squares - self.total * mean) * count / (count - 1)
+        else:
+            # At most this, which is right if the difference lies along the largest weight.
+            weight = self.weight / self.probed * self.cubes / self.variance if self.probed else 0.0
+            variance = self.variance + math.sqrt(8) * weight * self.total
+        return math.sqrt(max(variance, self.variance)) / count
 
 
 def blocks_per_chunk(sizes: Sequence[int], columns: Sequence[int]) -> int:
     """Enough to hide the cost of a call, and few enough to stay in cache."""
     cells = sum(size * (width + 4) for size, width in zip(sizes, columns, strict=True))
-    return max(2**20 // cells, 1)
+    return max(2**19 // cells, 1)

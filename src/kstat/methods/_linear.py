@@ -8,7 +8,7 @@ from scipy.special import log_ndtr
 
 from kstat import _cpu
 from kstat._ext import blocks
-from kstat._input import Table, pool
+from kstat._input import Table
 from kstat._options import thread_count
 from kstat._points import FORMULAS, Array, Operation, Points
 from kstat._result import Verdict
@@ -17,13 +17,8 @@ from kstat.kernels import Kernel
 from kstat.nulls._centred import rounding
 
 GROUP_ROWS = 256  # terms are added in groups, so chunks of whole groups leave no trace in the bits
-CHUNK_CELLS = 2**21
+CHUNK_CELLS = 2**20
 CACHED_CELLS = 2**17  # the engine reads each row twice, so it takes a chunk in parts that fit L2
-
-
-def add_in_order(totals: Array, terms: Array) -> Array:
-    """Add [total, term] one term at a time, so that it does not matter how they were batched."""
-    return np.cumsum(np.column_stack([totals, terms]), axis=1)[:, -1].copy()
 
 
 def _fused_terms(x: Points, y: Points) -> Array | None:
@@ -34,7 +29,7 @@ def _fused_terms(x: Points, y: Points) -> Array | None:
         return None
     if FORMULAS[profile.argument] != "exponential":
         return None
-    rows = [np.require(points.arrays[0], np.float64, "CA") for points in (x, y)]
+    rows = [np.require(points.arrays[0], np.float64, ["C", "A"]) for points in (x, y)]
     terms = np.empty(len(x) // 2)
     threads = thread_count() if rows[0].size > 2**16 else 1
     blocks.gaussian_terms(rows[0], rows[1], metric.scale, profile.a, terms, threads)
@@ -55,7 +50,7 @@ def _engine_terms(x: Points, y: Points) -> Array:
 
 def linear_terms(kernel: Kernel, x: Table, y: Table) -> Array:
     """k(x, x′) + k(y, y′) − k(x, y′) − k(y, x′), for samples of one even length."""
-    kernel = kernel._centred(pool([x.rows(slice(2)), y.rows(slice(2))]))
+    kernel = kernel._centred(x.rows(slice(3)))
     a, b = kernel._embed(x), kernel._embed(y)
     if (terms := _fused_terms(a, b)) is not None:
         return terms
@@ -74,16 +69,9 @@ class LinearSums(NamedTuple):
 
     def add(self, kernel: Kernel, x: Table, y: Table) -> "LinearSums":
         terms = linear_terms(kernel, x, y)
-        count = len(terms)
-        if short := -count % (GROUP_ROWS // 2):
-            terms = np.concatenate([terms, np.zeros(short)])
-        groups = terms.reshape(-1, GROUP_ROWS // 2)
-        with np.errstate(over="ignore"):
-            squares = groups * groups
-            sums = [np.einsum("ij->i", groups), np.einsum("ij->i", squares)]
-            sums.append(np.einsum("ij,ij->i", squares, squares))
-        totals = _door._finite(add_in_order(np.array(self[1:]), np.array(sums)))
-        return LinearSums(self.terms + count, *totals.tolist())
+        totals = blocks.add_powers(terms, GROUP_ROWS // 2, *self[1:])
+        _door._finite(np.array(totals))
+        return LinearSums(self.terms + len(terms), *totals)
 
     def join(self, other: "LinearSums") -> "LinearSums":
         return LinearSums(*(a + b for a, b in zip(self, other, strict=True)))

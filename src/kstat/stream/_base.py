@@ -1,0 +1,291 @@
+"""What every stream does with a batch: check it, use its whole units, and queue the rest.
+
+A batch is worked into a new `Progress`, which replaces the old one in one step. So an error, or
+Ctrl-C, leaves the stream as it was.
+"""
+
+import contextlib
+import copy
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from kstat import _cpu
+from kstat._input import NAN_POLICIES, Table
+from kstat._options import check_count, progress_bar
+from kstat.gram import _door
+from kstat.kernels import Auto, Delta, Kernel
+from kstat.kernels._choice import settle, settle_each
+from kstat.kernels._radial import Radial
+from kstat.methods._blocks import refuse_aggregate
+from kstat.stream import _file, _rows
+from kstat.stream._rows import Queue, Side
+
+State = dict[str, Any]  # arrays and queues; a name that starts with _ is a cache, and is not saved
+Kernels = tuple[Kernel, ...]
+
+WARMUP = 500
+BACKLOG = 1_000_000
+COPIED_CELLS = 2**16  # copying these costs about as much as one more step
+MAX_KERNEL_VALUE = 1e45  # the block tests take sixth powers
+
+
+def kernel_parts(kernels: Sequence[Any]) -> Iterator[tuple[Kernel, list[Any]]]:
+    """Each kernel and all those within it, with the values of their fields."""
+    for kernel in kernels:
+        if isinstance(kernel, Kernel):
+            values = list(vars(kernel).values())
+            yield kernel, values
+            yield from kernel_parts(values)
+
+
+def is_settled(kernels: Kernels) -> bool:
+    return all(value is not None for _, values in kernel_parts(kernels) for value in values)
+
+
+def _is_bounded(kernels: Kernels) -> bool:
+    return all(
+        isinstance(part, (Auto, Delta, Radial)) or any(isinstance(v, Kernel) for v in values)
+        for part, values in kernel_parts(kernels)
+    )
+
+
+def draw_seed(rng: Any) -> int:
+    """Fixed even without `rng`, so that cutting or resuming a stream changes nothing."""
+    return int(np.random.default_rng(0 if rng is None else rng).integers(2**53))
+
+
+class Progress(NamedTuple):
+    """All that changes as batches arrive. Tuples have an entry for each side."""
+
+    kernels: Kernels
+    columns: tuple[Table | None, ...]
+    waiting: tuple[Queue, ...]
+    passed: tuple[int, ...]  # rows that were used or omitted
+    omitted: int = 0
+    state: State | None = None  # until the warm-up is over
+
+    def without_caches(self) -> "Progress":
+        state = self.state and {name: v for name, v in self.state.items() if name[0] != "_"}
+        return self._replace(state=state)
+
+
+class Stream:
+    _labels: ClassVar[tuple[str, ...]] = ("x", "y")
+    _paired: ClassVar[bool] = False  # two variables on the same rows, each with its own kernel
+
+    def __init__(self, kernel: Any, nan_policy: str, **options: Any) -> None:
+        if nan_policy not in NAN_POLICIES:
+            raise ValueError(f"nan_policy must be one of {NAN_POLICIES}, not {nan_policy!r}")
+        several = self._paired and isinstance(kernel, (tuple, list))
+        given = list(kernel) if several else [kernel] * (1 + self._paired)
+        if len(given) != 1 + self._paired:
+            raise ValueError(f"kernel has {len(given)} entries; give one for both, or one for each")
+        for one in given:
+            if not isinstance(one, Kernel | None):
+                settle(one, [])  # explains what a kernel is
+        refuse_aggregate(given, type(self).__name__)
+        for name in options.keys() & {"backlog", "warmup"}:
+            options[name] = check_count(name, options[name], 4 * (name == "warmup"))
+        self._options = {"nan_policy": nan_policy, **options}
+        kernels, sides = tuple(one or Auto() for one in given), len(self._labels)
+        self._bounded, self._settled = _is_bounded(kernels), is_settled(kernels)
+        empty = tuple(Queue(np.empty((0, 0))) for _ in range(sides))
+        self._now = Progress(kernels, (None,) * sides, empty, (0,) * sides)
+        self._staging = False
+
+    def _units(self) -> tuple[int, ...]:
+        """The rows of each side that are used together."""
+        raise NotImplementedError
+
+    def _chunk(self, widths: Sequence[int]) -> int:
+        """The units to use in one step."""
+        raise NotImplementedError
+
+    def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
+        """The state before any row is used, given the rows of the warm-up."""
+        raise NotImplementedError
+
+    def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
+        """The state after some more units. The old one must stay as it was."""
+        raise NotImplementedError
+
+    def _warmup(self) -> int:
+        return 1 if self._settled else int(self._options["warmup"])
+
+    def _patience(self) -> int:
+        """The rows that small batches may pile up before they are worked on."""
+        return 256
+
+    @property
+    def kernel(self) -> Any:
+        """The kernel, or the pair of them for HSIC; fitted once the warm-up is over."""
+        return self._now.kernels if self._paired else self._now.kernels[0]
+
+    @property
+    def rows_seen(self) -> tuple[int, ...]:
+        """The rows passed to `update` on each side, which is where a resumed stream goes on."""
+        return tuple(n + len(q) for n, q in zip(self._now.passed, self._now.waiting, strict=True))
+
+    def _read(self, now: Progress, batches: Sequence[Any]) -> list[Table | None]:
+        given = zip(batches, self._labels, now.columns, strict=True)
+        return [_rows.read_batch(*side, self._options["nan_policy"]) for side in given]
+
+    def _admit(
+        self, now: Progress, tables: Sequence[Table | None], check: bool = True
+    ) -> tuple[Progress, list[Side]]:
+        """Match new tables to the earlier ones, and line them up behind the waiting rows."""
+        policy, sides = self._options["nan_policy"], range(len(tables))
+        columns, passed, batches = list(now.columns), list(now.passed), {}
+        for group in [[0], [1]] if self._paired else [list(sides)]:
+            if given := {k: table for k in group if (table := tables[k]) is not None}:
+                known, matched = _rows.match(columns[group[0]], list(given.values()))
+                columns[group[0] : group[-1] + 1] = [known] * len(group)
+                for k, table in zip(given, matched, strict=True):
+                    kept = _rows.check_cells(table, policy, self._paired) if check else table
+                    batches[k], passed[k] = kept.values, passed[k] + table.n_rows - kept.n_rows
+        omitted = now.omitted + sum(passed) - sum(now.passed)
+        lined = []
+        for k in sides:
+            layout = (columns[k] or Table(np.empty((1, 0)), ""))._replace(label=self._labels[k])
+            none = np.empty((0, layout.n_columns))
+            waiting = now.waiting[k] if now.columns[k] else Queue(none)
+            lined.append(Side(layout, waiting, batches.get(k, none)))
+        if self._paired and policy == "omit":
+            lined, dropped = _rows.drop_incomplete(lined)
+            passed, omitted = [n + dropped for n in passed], omitted + dropped
+        return now._replace(columns=tuple(columns), passed=tuple(passed), omitted=omitted), lined
+
+    def _slack(self, counts: Sequence[int]) -> list[float]:
+        """How much further each side may run ahead of the other."""
+        units, backlog = self._units(), self._options.get("backlog", np.inf)
+        matched = min(count / unit for count, unit in zip(counts, units, strict=True))
+        return [backlog - n + matched * unit for n, unit in zip(counts, units, strict=True)]
+
+    def _fit(self, kernels: Kernels, tables: Sequence[Table]) -> Kernels:
+        return settle_each(kernels, tables) if self._paired else (settle(kernels[0], tables),)
+
+    def _begin(self, now: Progress, sides: Sequence[Side], rows: Sequence[int]) -> Progress:
+        first = [side.take(0, count) for side, count in zip(sides, rows, strict=True)]
+        kernels = self._fit(now.kernels, first)
+        return now._replace(kernels=kernels, state=self._start(kernels, first))
+
+    def _use(
+        self, kernels: Kernels, state: State, sides: Sequence[Side]
+    ) -> tuple[State, list[int]]:
+        """The state after all whole units, and the rows that they took."""
+        each = list(zip(sides, self._units(), strict=True))
+        count = min(side.n_rows // unit for side, unit in each)
+        step = self._chunk([side.columns.n_columns for side in sides])
+        # A chunk with waiting rows is a copy, so it is kept short if much follows.
+        first = max(-(-len(side.waiting) // unit) for side, unit in each)
+        cells = (count - first) * sum(unit * side.columns.n_columns for side, unit in each)
+        stop = first if 0 < first < step and cells > COPIED_CELLS else step
+        start = 0
+        quiet = contextlib.nullcontext(lambda share: None)
+        with progress_bar(type(self).__name__) if count > step else quiet as report:
+            while start < count:
+                tables = [side.take(start * u, min(stop, count) * u) for side, u in each]
+                state = self._add(kernels, state, tables)
+                start, stop = stop, stop + step
+                report(start / count)
+        return state, [count * unit for _, unit in each]
+
+    def _check_leftover(self, now: Progress, k: int, table: Table) -> None:
+        """Rows that wait must not be able to fail a later batch."""
+        if self._paired and self._options["nan_policy"] == "omit":
+            table = table.rows(np.flatnonzero(~np.isnan(table.values).any(axis=1)))
+        if table.n_rows:
+            kernel = now.kernels[k if self._paired else 0]._fit([table.rows(slice(1))])
+            points = kernel._embed(table)
+            if not self._bounded and np.abs(_door.paired(points, points)).max() > MAX_KERNEL_VALUE:
+                raise ValueError(f"the kernel's values on {table.label} are too large; rescale it")
+
+    def _advance(
+        self, now: Progress, tables: Sequence[Table | None], check: bool = True
+    ) -> Progress:
+        now, sides = self._admit(now, tables, check)
+        counts = [side.n_rows for side in sides]
+        for label, slack in zip(self._labels, self._slack(counts), strict=True):
+            if slack < -1e-6:
+                limit = self._options["backlog"]
+                raise ValueError(
+                    f"{label} would be {limit - slack:,.0f} rows ahead, but the backlog holds "
+                    f"{limit:,}; send rows of the other side first, or raise backlog. For samples "
+                    "that arrive at unequal rates, use BlockMMD(size=(m, n))"
+                )
+        if now.state is None and min(counts) >= self._warmup():
+            now = self._begin(now, sides, [self._warmup()] * len(sides))
+        state, used = now.state, [0] * len(sides)
+        if state is not None:
+            state, used = self._use(now.kernels, state, sides)
+        for k, side in enumerate(sides):
+            if (start := max(used[k], len(side.waiting))) < side.n_rows:
+                leftover = side.take(start, side.n_rows)
+                if not (check or _cpu.all_finite(leftover.values)):
+                    raise FloatingPointError("a cell is not finite")
+                if not self._staging or leftover.keeps_missing:
+                    self._check_leftover(now, k, leftover)
+        waiting = tuple(side.after(count) for side, count in zip(sides, used, strict=True))
+        passed = tuple(a + b for a, b in zip(now.passed, used, strict=True))
+        return now._replace(waiting=waiting, passed=passed, state=state)
+
+    def _commit(self, now: Progress) -> None:
+        """Also opens the queues to small batches of numbers, which then need no other check."""
+        self._staging = False
+        self._now = now
+        numeric = all(c and not c.categorical and not np.isnan(c.values).any() for c in now.columns)
+        if numeric and self._bounded and now.state is not None:
+            slack = self._slack([len(queue) for queue in now.waiting])
+            most = self._patience()
+            spare = [
+                int(max(min(most - len(queue) % (most + 1), room), 0))
+                for queue, room in zip(now.waiting, slack, strict=True)
+            ]
+            waiting = tuple(queue.with_room(n) for queue, n in zip(now.waiting, spare, strict=True))
+            for queue, n in zip(waiting, spare, strict=True):
+                queue.limit = queue.stop + n
+            self._now, self._staging = now._replace(waiting=waiting), True
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the stream to one file, for `kstat.stream.load`.
+
+        An older file at `path` is replaced only when the new one is complete.
+        """
+        now = self._now
+        columns = [
+            c and {"names": c.names, "categorical": c.categorical, "known": c.values}
+            for c in now.columns
+        ]
+        content = now.without_caches()._asdict() | {"columns": columns}
+        _file.write(path, {"stream": type(self).__name__, "options": self._options, **content})
+
+    @classmethod
+    def _restore(cls, stored: dict[str, Any]) -> Self:
+        options, kernels = dict(stored["options"]), stored["kernels"]
+        stream = cls.__new__(cls)
+        Stream.__init__(stream, kernels if cls._paired else kernels[0], **options)
+        keeps = options["nan_policy"] == "keep"
+        columns = tuple(
+            c and Table(c["known"], _rows.EARLIER, c["names"], c["categorical"], keeps)
+            for c in stored["columns"]
+        )
+        now = Progress(*(stored[name] for name in Progress._fields))
+        stream._commit(now._replace(columns=columns))
+        return stream
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_now": self._now.without_caches()}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._commit(self._now)
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # queues grow in place, so they cannot be shared
+
+    def __repr__(self) -> str:
+        seen = " + ".join(f"{count:,}" for count in self.rows_seen)
+        return f"<{type(self).__name__} of {seen} rows, kernel={self.kernel!r}>"

@@ -1,0 +1,200 @@
+"""The linear and block tests, which keep a few sums and no rows."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kstat._input import Table
+from kstat._options import check_count
+from kstat._result import TestResult
+from kstat.kernels import Gaussian, Kernel
+from kstat.methods import Block, _linear
+from kstat.methods._block_sums import BlockSums, blocks_per_chunk, measure_hsic, measure_mmd
+from kstat.methods._blocks import DEFAULT_SIZE
+from kstat.methods._linear import LinearSums
+from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State
+from kstat.stream._test import MergeableTest
+
+
+class _Summed(MergeableTest):
+    _Sums: ClassVar[Any]
+
+    def _sums(self, state: State | None) -> Any:
+        return self._Sums(**state or {})
+
+    def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
+        return self._Sums()._asdict()
+
+    def _join(self, mine: State | None, other: Progress) -> tuple[State | None, list[Any]]:
+        both = self._sums(mine).join(self._sums(other.state))._asdict()
+        return both if mine or other.state else None, [queue.rows for queue in other.waiting]
+
+
+class LinearMMD(_Summed):
+    """The linear-time MMD² (Gretton et al. 2012), in constant memory. Read it once.
+
+    Each two rows of x and two of y give one term. The statistic is their mean, with a standard
+    error and a normal p-value. It is the fastest test, and the weakest for a given number of rows.
+
+    Parameters
+    ----------
+    kernel
+        From `kstat.kernels`; None means `Auto()`.
+    warmup
+        What the kernel leaves open is fitted on this many first rows of each side. They are then
+        used like all others.
+    backlog
+        The most rows by which one side may run ahead of the other.
+    nan_policy
+        "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
+
+    Examples
+    --------
+    >>> stream = kstat.stream.LinearMMD(kernel=kstat.kernels.Linear())
+    >>> stream.update([1, 1, 1], [4, 4])
+    >>> stream.update([1], [4, 4, 4])
+    >>> result = stream.result()
+    >>> result.statistic, result.sample_sizes
+    (9.0, (4, 4))
+    """
+
+    _Sums = LinearSums
+
+    def __init__(
+        self,
+        *,
+        kernel: Kernel | None = None,
+        warmup: int = WARMUP,
+        backlog: int = BACKLOG,
+        nan_policy: str = "raise",
+    ) -> None:
+        super().__init__(kernel, nan_policy, warmup=warmup, backlog=backlog)
+
+    def _units(self) -> tuple[int, ...]:
+        return _linear.GROUP_ROWS, _linear.GROUP_ROWS
+
+    def _chunk(self, widths: Sequence[int]) -> int:
+        return max(_linear.CHUNK_CELLS // (_linear.GROUP_ROWS * (widths[0] + 2)), 1)
+
+    def _patience(self) -> int:
+        return 1024
+
+    def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
+        return self._sums(state).add(kernels[0], *tables)._asdict()
+
+    def _absorb(self, tables: Sequence[Table | None]) -> Progress:
+        if isinstance(self.kernel, Gaussian) and self.kernel.bandwidth is not None:
+            # Its terms reveal a bad cell, which saves reading the batch twice.
+            with contextlib.suppress(FloatingPointError):
+                return self._advance(self._now, tables, check=False)
+        return self._advance(self._now, tables)
+
+    def result(self) -> TestResult:
+        """The test of the rows so far. Its p-value is valid for one reading, planned in advance."""
+        now = self._caught_up()
+        sums, sides = self._sums(now.state), self._admit(now, (None, None))[1]
+        if rest := min(side.n_rows for side in sides) // 2 * 2:
+            sums = sums.add(now.kernels[0], *(side.take(0, rest) for side in sides))
+        if not sums.terms:
+            raise self._too_few((2, 2))
+        return self._result(now, sums.verdict(), "linear", [2 * int(sums.terms)] * 2)
+
+
+class _Blocked(_Summed):
+    _Sums = BlockSums
+
+    def _units(self) -> tuple[int, ...]:
+        return tuple(self._options["size"])
+
+    def _chunk(self, widths: Sequence[int]) -> int:
+        return blocks_per_chunk(self._units(), widths)
+
+    def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
+        measure = measure_hsic if self._paired else measure_mmd
+        measured = measure(kernels, tables, tables[0].n_rows // self._units()[0])
+        return self._sums(state).add(measured)._asdict()
+
+    def result(self) -> TestResult:
+        """The test of the whole blocks so far. Its p-value is valid for one planned reading."""
+        now, sizes = self._caught_up(), self._units()
+        if not (sums := self._sums(now.state)).blocks:
+            raise self._too_few(sizes)
+        verdict = sums.verdict("block HSIC" if self._paired else "block MMD²")
+        return self._result(now, verdict, Block(min(sizes)), [int(sums.blocks) * n for n in sizes])
+
+
+class BlockMMD(_Blocked):
+    """The mean unbiased MMD² of successive blocks, in the memory of one. Read it once.
+
+    It is `kstat.methods.Block` without the shuffle. Time is O(size·d) for each row.
+
+    Parameters
+    ----------
+    size
+        The rows of each side in a block, or a pair (m, n) for sides that arrive at unequal rates.
+    kernel, warmup, backlog, nan_policy
+        As for `LinearMMD`.
+
+    Examples
+    --------
+    >>> g = np.random.default_rng(0)
+    >>> stream = kstat.stream.BlockMMD(size=(50, 150))
+    >>> stream.update(g.normal(size=1020), g.normal(0.5, size=3000))
+    >>> stream.result().sample_sizes, stream.result().pvalue < 1e-9
+    ((1000, 3000), True)
+    """
+
+    def __init__(
+        self,
+        size: int | tuple[int, int] = DEFAULT_SIZE,
+        *,
+        kernel: Kernel | None = None,
+        warmup: int = WARMUP,
+        backlog: int = BACKLOG,
+        nan_policy: str = "raise",
+    ) -> None:
+        given = np.array(size, object).reshape(-1).tolist()
+        if len(given) not in (1, 2):
+            raise ValueError(f"size must be one number, or one for x and one for y, not {size!r}")
+        sizes = tuple(check_count("size", rows, 2) for rows in (given[0], given[-1]))
+        super().__init__(kernel, nan_policy, size=sizes, warmup=warmup, backlog=backlog)
+
+
+class BlockHSIC(_Blocked):
+    """The mean unbiased HSIC of successive blocks, in the memory of one. Read it once.
+
+    The i-th row of x is paired with the i-th of y, in whichever batches they arrive.
+
+    Parameters
+    ----------
+    size
+        The rows in a block; at least 4.
+    kernel
+        One kernel for both variables, or a pair.
+    warmup, backlog, nan_policy
+        As for `LinearMMD`.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 1024))
+    >>> stream = kstat.stream.BlockHSIC()
+    >>> stream.update(x, x**2 + noise)
+    >>> stream.result().pvalue < 1e-9
+    True
+    """
+
+    _paired = True
+
+    def __init__(
+        self,
+        size: int = DEFAULT_SIZE,
+        *,
+        kernel: Any = None,
+        warmup: int = WARMUP,
+        backlog: int = BACKLOG,
+        nan_policy: str = "raise",
+    ) -> None:
+        sizes = (check_count("size", size, 4),) * 2
+        super().__init__(kernel, nan_policy, size=sizes, warmup=warmup, backlog=backlog)

@@ -1,0 +1,189 @@
+"""Watch one stream for a change of distribution."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kstat._ext.streams import stage_rows
+from kstat._input import Table, read_samples
+from kstat._options import check_count, require_memory
+from kstat.kernels import Kernel
+from kstat.kernels._base import check_positive
+from kstat.stream import _rows
+from kstat.stream._base import Kernels, State, Stream, draw_seed
+from kstat.stream._features import MAX_LANDMARKS, Features
+from kstat.stream._scan import CHUNK_ROWS, STEP, Scan, calibrate
+
+MIN_REFERENCE = 32
+MAX_REFERENCE = 2**16  # of a longer reference, only the last rows calibrate
+
+
+class Alarm(NamedTuple):
+    """A detected change. Rows are counted from the start of the stream, without omitted ones.
+
+    Attributes
+    ----------
+    row
+        How many rows had arrived when the alarm went off.
+    change_point
+        The estimated index of the first row after the change.
+    statistic
+        The value that passed the detector's `threshold`.
+    """
+
+    row: int
+    change_point: int
+    statistic: float
+
+
+class ChangeDetector(Stream):
+    """Raise an alarm when the distribution of one stream changes, at a constant cost for each row.
+
+    Every 4 rows it takes the MMD, on features, between windows of the latest rows and all rows
+    before them. The threshold comes from a block bootstrap of the reference, so it allows for
+    autocorrelation. The longer the reference, the smaller the margin that it needs.
+
+    Parameters
+    ----------
+    run_length
+        The least mean number of rows until a false alarm.
+    reference
+        Rows from before any change, in their order; at least 32. Without it the first `warmup`
+        rows of the stream serve, and no alarm comes during those.
+    kernel, nan_policy
+        As for `LinearMMD`. The kernel is fitted on the reference.
+    window
+        The longest window. A change too faint to show in this many rows is missed.
+    rank
+        The most features; up to 128.
+    rng
+        For the landmarks and the bootstrap. The default is a fixed seed.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(3000, 2))
+    >>> x[2000:] += 2
+    >>> detector = kstat.stream.ChangeDetector(run_length=100_000)
+    >>> detector.update(x[:1500]) is None
+    True
+    >>> alarm = detector.update(x[1500:])
+    >>> alarm.row < 2030, abs(alarm.change_point - 2000) < 5
+    (True, True)
+    """
+
+    _labels = ("x",)
+
+    def __init__(
+        self,
+        run_length: float = 10_000,
+        *,
+        reference: Any = None,
+        kernel: Kernel | None = None,
+        warmup: int = 256,
+        window: int = 2048,
+        rank: int = 48,
+        rng: Any = None,
+        nan_policy: str = "raise",
+    ) -> None:
+        if not 10 <= check_positive("run_length", run_length) <= 1e18:
+            raise ValueError(f"run_length counts rows, from 10 to 1e18, so cannot be {run_length}")
+        window = check_count("window", window, STEP)
+        rank = check_count("rank", rank, 1, MAX_LANDMARKS)
+        require_memory(32.0 * window * rank, f"window={window:,}")
+        super().__init__(
+            kernel,
+            nan_policy,
+            run_length=float(run_length),
+            warmup=check_count("warmup", warmup, MIN_REFERENCE) // STEP * STEP,
+            window=window,
+            rank=rank,
+            seed=draw_seed(rng),
+        )
+        if reference is not None:
+            tables, _ = read_samples({"reference": reference}, nan_policy, MIN_REFERENCE)
+            kernels = self._fit(self._now.kernels, tables)
+            state = self._start(kernels, tables) | {"origin": 0}
+            columns, waiting = _rows.match(None, tables)[0], np.empty((0, tables[0].n_columns))
+            now = self._now._replace(kernels=kernels, columns=(columns,), state=state)
+            self._commit(now._replace(waiting=(_rows.Queue(waiting),)))
+
+    def _units(self) -> tuple[int, ...]:
+        return (STEP,)
+
+    def _chunk(self, widths: Sequence[int]) -> int:
+        return CHUNK_ROWS // STEP
+
+    def _warmup(self) -> int:
+        return int(self._options["warmup"])
+
+    def _patience(self) -> int:
+        return STEP - 1
+
+    def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
+        options, rng = self._options, np.random.default_rng(self._options["seed"])
+        table = first[0].rows(slice(-MAX_REFERENCE, None))
+        table = table._replace(values=table.values.astype(np.float64))
+        chosen = rng.permutation(table.n_rows)[: min(options["rank"], table.n_rows // 4)]
+        features = Features.fit(kernels[0], table.rows(chosen), options["rank"])
+        features = features.alert_to_novelty(kernels[0], table)
+        # Landmarks match themselves perfectly, which no later row will.
+        others = np.delete(features(kernels[0], table), chosen, axis=0)
+        scan, threshold = calibrate(others, options["window"], options["run_length"], rng)
+        return {
+            "features": features,
+            "scan": scan,
+            "threshold": threshold,
+            "history": scan.blank(),
+            "origin": first[0].n_rows,
+            "position": 0,
+            "alarm": None,
+        }
+
+    def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
+        start, stop = max(state["position"], state["origin"]), state["position"] + tables[0].n_rows
+        if state["alarm"] or start >= stop:
+            return state | {"position": stop}
+        scan, watched = Scan(*state["scan"]), start - state["origin"]
+        features = Features(*state["features"])(
+            kernels[0], tables[0].rows(slice(start - stop, None))
+        )
+        history, found = scan.run(state["history"], watched, features)
+        check = int(np.argmax(found > state["threshold"]))
+        if not found[check] > state["threshold"]:
+            return state | {"position": stop, "history": history}
+        row = start + STEP * (check + 1)
+        since = scan.rows_since_change(
+            history.rows[: len(history) - stop + row], row - state["origin"]
+        )
+        alarm = Alarm(row, row - since, float(found[check]))
+        return state | {"position": stop, "history": scan.blank(), "alarm": alarm}
+
+    def update(self, x: Any) -> Alarm | None:
+        """Take the next rows, and return `alarm`. A batch that is refused changes nothing."""
+        queue = self._now.waiting[0]
+        if self._staging and (count := stage_rows(x, queue.room, queue.stop, queue.limit)) >= 0:
+            queue.stop += count
+        else:
+            self._commit(self._advance(self._now, self._read(self._now, [x])))
+        return self.alarm
+
+    @property
+    def alarm(self) -> Alarm | None:
+        """The first alarm, if there has been one. Later rows are only counted, until `reset`."""
+        state = self._now.state
+        return Alarm(*state["alarm"]) if state and state["alarm"] else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The value of the statistic that raises an alarm; None during the warm-up."""
+        return self._now.state["threshold"] if self._now.state else None
+
+    def reset(self) -> None:
+        """Clear the alarm, and compare the rows from here on with the same reference.
+
+        If the change is there to stay, start a new detector instead.
+        """
+        if state := self._now.state:
+            fresh = {"history": Scan(*state["scan"]).blank(), "origin": state["position"]}
+            self._commit(self._now._replace(state=state | fresh | {"alarm": None}))

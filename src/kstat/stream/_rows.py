@@ -1,0 +1,138 @@
+"""Rows on their way into a stream: checked against earlier batches, then queued."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kstat import _input
+from kstat._input import Table
+from kstat._options import require_memory
+from kstat._points import Array
+
+EARLIER = "the stream so far"
+
+
+class Queue:
+    """Rows in float64. `plus` and `minus` leave the old queue as it was, and seldom copy."""
+
+    __slots__ = ("limit", "room", "start", "stop")
+
+    def __init__(self, room: Array, start: int = 0, stop: int | None = None) -> None:
+        self.room, self.start = room, start
+        self.stop = len(room) if stop is None else stop
+        self.limit = self.stop  # small batches may be staged up to here
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copied, (self.rows,)
+
+    @property
+    def rows(self) -> Array:
+        return self.room[self.start : self.stop]
+
+    def with_room(self, spare: int) -> "Queue":
+        needed = len(self) + spare
+        if self.stop + spare <= len(self.room) <= 4 * needed + 1024:
+            return Queue(self.room, self.start, self.stop)
+        shape = (needed + len(self) // 2, self.room.shape[1])
+        require_memory(8.0 * shape[0] * shape[1], "the rows that the stream keeps")
+        room = np.empty(shape)
+        room[: len(self)] = self.rows
+        return Queue(room, 0, len(self))
+
+    def plus(self, rows: Array) -> "Queue":
+        longer = self.with_room(len(rows))
+        if len(rows):
+            longer.room[longer.stop : longer.stop + len(rows)] = rows
+        return Queue(longer.room, longer.start, longer.stop + len(rows))
+
+    def minus(self, count: int) -> "Queue":
+        return Queue(self.room, min(self.start + count, self.stop), self.stop)
+
+
+def _copied(rows: Array) -> Queue:
+    return Queue(np.array(rows, order="C"))  # unpickled arrays can be read-only
+
+
+class Side(NamedTuple):
+    """The rows that were waiting, then a new batch, which may be a memory map."""
+
+    columns: Table
+    waiting: Queue
+    batch: Array
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.waiting) + len(self.batch)
+
+    def take(self, start: int, stop: int) -> Table:
+        held = len(self.waiting)
+        values = self.batch[max(start - held, 0) : max(stop - held, 0)]
+        if start < held:
+            values = np.concatenate([self.waiting.rows[start:stop], values], dtype=np.float64)
+        return self.columns._replace(values=np.require(values, np.float64, ["A"]))
+
+    def after(self, used: int) -> Queue:
+        return self.waiting.minus(used).plus(self.batch[max(used - len(self.waiting), 0) :])
+
+
+def drop_incomplete(sides: Sequence[Side]) -> tuple[list[Side], int]:
+    """Omit the rows that have met their partner, if either has a missing cell."""
+    met = min(side.n_rows for side in sides)
+    tables = [side.take(0, side.n_rows).values for side in sides]
+    missing = np.any([np.isnan(values[:met]).any(axis=1) for values in tables], axis=0)
+    if not missing.any():
+        return list(sides), 0
+    kept = [np.delete(values, np.flatnonzero(missing), axis=0) for values in tables]
+    rest = [
+        Side(s.columns, Queue(rows[:0].copy()), rows) for s, rows in zip(sides, kept, strict=True)
+    ]
+    return rest, int(missing.sum())
+
+
+def read_batch(data: Any, label: str, columns: Table | None, nan_policy: str) -> Table | None:
+    """The batch with its cells not yet checked, or None if it has no rows."""
+    if data is None:
+        return None
+    if isinstance(data, (numbers.Real, str, np.bool_)):
+        data = [data]
+    elif columns is not None and columns.n_columns > 1:
+        # Once the width is known, a flat batch of that length can only be one row.
+        flat = isinstance(data, np.ndarray) and data.ndim == 1
+        flat |= isinstance(data, (list, tuple)) and len(data) > 0 and np.ndim(data[0]) == 0
+        if flat and len(data) == columns.n_columns:
+            data = data[None] if isinstance(data, np.ndarray) else [data]
+    table = _input._read(data, label).on_host()
+    return table._replace(keeps_missing=nan_policy == "keep") if table.n_rows else None
+
+
+def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[Table]]:
+    """The tables in the stream's order of columns, and what is now known about those.
+
+    That is a table of one row, which is NaN where a column has shown no value, and so no kind.
+    """
+    if columns is None:
+        first = next((table for table in tables if table.names), tables[0])
+        columns = first._replace(values=np.full((1, first.n_columns), np.nan))
+    matched = []
+    for table in tables:
+        matched.append(table.matched_to(columns.names, columns.n_columns, columns.label))
+        columns = columns._replace(names=matched[-1].names)
+    if columns.categorical or any(table.categorical for table in matched):
+        columns, *matched = _input._match_kinds([columns, *matched])
+    known = columns.values
+    for table in matched:
+        if np.isnan(known).any():
+            whole = np.isnan(table.values[0]).any()
+            known = np.where(np.isnan(table.values[: None if whole else 1]).all(axis=0), known, 0.0)
+    return columns._replace(values=known, label=EARLIER), matched
+
+
+def check_cells(table: Table, nan_policy: str, paired: bool) -> Table:
+    """Refuse what the policy forbids. Paired rows are omitted later, with their partners."""
+    missing = _input._missing_rows(table, nan_policy)
+    return table if paired else _input._without(table, missing, 0)

@@ -1,0 +1,100 @@
+"""The change detector: its statistic, its false alarms and its delay."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+from scipy.stats import poisson
+
+from kstat import kernels as k
+from kstat import stream
+from kstat.stream import ChangeDetector
+from kstat.stream._scan import Scan
+
+
+def shifted(g, at=1001, n=1500):
+    x = g.normal(size=(n, 3))
+    x[at:, 0] += 1.5
+    return x
+
+
+def test_the_scan_is_the_largest_gap_between_a_window_and_all_before_it(g):
+    earlier, x = np.zeros((50, 5)), g.normal(size=(96, 5))
+    windows, weights = np.array([4, 6, 16, 64]), np.array([1.0, 2.0, 3.0, 4.0])
+    scan = Scan(np.zeros(5), np.inf, len(earlier), windows, weights)
+    history, first = scan.run(scan.blank(), 0, x[:72].copy())
+    found = np.r_[first, scan.run(history, 72, x[72:].copy())[1]]
+    for t, value in zip(range(4, 97, 4), found, strict=True):
+        squares = [
+            weight
+            * np.sum((x[t - w : t].mean(0) - np.r_[earlier, x[: t - w]].mean(0)) ** 2)
+            / (1 / w + 1 / (50 + t - w))
+            for w, weight in zip(windows, weights, strict=True)
+            if w <= t and (w < 64 or t % 8 == 0)
+        ]
+        assert value**2 == pytest.approx(max(squares))
+
+
+def test_cuts_files_and_refused_batches_leave_no_trace(g, tmp_path):
+    x = shifted(g)
+    expected = ChangeDetector(1000).update(x)
+    detector, at = ChangeDetector(1000), 0
+    while detector.alarm is None:
+        size = 1 if at > 990 else int(g.integers(1, 38))
+        detector.update(x[at : at + size])
+        at += size
+        with pytest.raises(ValueError, match="missing"):
+            detector.update([[0, np.nan, 0]])
+        if size < 8:
+            detector.save(tmp_path / "saved")
+            detector = pickle.loads(pickle.dumps(stream.load(tmp_path / "saved")))
+    assert detector.alarm == pytest.approx(expected)
+    assert (at,) == detector.rows_seen == (expected.row,)
+    assert detector.update(x) == detector.alarm
+    detector.reset()
+    assert detector.alarm is None
+    assert detector.update(x[1001:]).change_point == pytest.approx(at + 1500, abs=8)
+
+
+@pytest.mark.parametrize("kernel", [None, k.Linear(), k.Distance()], ids=repr)
+def test_delay_and_change_point(kernel, g):
+    alarms = []
+    for _ in range(15):
+        x = shifted(g)
+        alarms.append(ChangeDetector(2000, reference=x[:900], kernel=kernel).update(x[900:]))
+    assert 101 < np.median([alarm.row for alarm in alarms]) < 141
+    assert np.median([abs(alarm.change_point - 101) for alarm in alarms]) <= 3
+
+
+STREAMS = {
+    "normal": lambda g, n: g.normal(size=(n, 2)),
+    "rare flag": lambda g, n: g.random(n) < 0.003,
+    "AR(1)": lambda g, n: lfilter([1], [1, -0.9], g.normal(size=n + 100))[100:],
+}
+
+
+@pytest.mark.parametrize("case", STREAMS)
+def test_false_alarms_are_no_more_frequent_than_asked(case, g):
+    watched = alarms = 0
+    for _ in range(60):
+        x = STREAMS[case](g, 2000)
+        alarm = ChangeDetector(500, reference=x[:1000], rank=16).update(x[1000:])
+        watched, alarms = watched + (alarm.row if alarm else 1000), alarms + bool(alarm)
+    assert alarms <= poisson.isf(1e-4, watched / 500)
+
+
+def test_a_new_category_is_a_change(g):
+    labels = np.r_[g.choice(["a", "b"], 600), ["new"] * 100]
+    alarm = ChangeDetector().update(pd.DataFrame({"id": map(str, range(700)), "kind": labels}))
+    assert 600 < alarm.row < 680
+
+
+@pytest.mark.parametrize("kernel", [None, k.Gaussian()], ids=repr)
+def test_columns_that_start_to_move(data, kernel):
+    table = pd.read_csv(data / "elec.csv.gz")
+    for columns in (["vicprice"], ["vicdemand"], ["vicprice", "vicdemand", "transfer"]):
+        alarm = ChangeDetector(kernel=kernel).update(table[columns])
+        assert alarm.change_point in (17_424, 17_425)  # the first move is tiny in raw units
+        assert alarm.row <= 17_440
