@@ -2,13 +2,13 @@
 
 A test goes through these files:
 
-    _test        read the arguments, and build the result
-    _columns     the same test on the columns of one table, with shared work kept
-    _variable    a few kernel principal components of x and of y
-    _given       z as strata, as coordinates to regress on, and as weights
-    _strata      if z is discrete: compare the components within its strata
-    _regression  otherwise: take from the components what z predicts (with _basis and _ridge)
-    _products    and test whether the products of what is left have mean zero
+    _test        read the arguments, and build the result (_columns: many tests on one table)
+    _variable    a few kernel principal components of x and of y (_kernels)
+    _given       z as strata, as coordinates to regress on, and as weights (_strata)
+    _regression  take from the components what z predicts (_basis, _ridge, _interactions)
+    _judge       one p-value from several tests of what is left, each made by one of:
+    _products    have the products of the residuals mean zero?
+    _discrete    the same for a discrete z, under permutations within its strata
 
 `_hsic` stands apart, with Fukumizu's statistic.
 """

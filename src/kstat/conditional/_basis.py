@@ -1,13 +1,15 @@
 """Nyström features, a chunk of rows at a time. Here arrays are [feature, row]."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array, Moment, Points
+from kstat._points import Array, Moment, Operation, Points
 from kstat.gram import _door
 from kstat.gram._lowrank import greedy_cholesky
+from kstat.kernels._radial import LOG2_E
 
 CHUNK_ROWS = 1024  # a hundred features of them stay in L2
 
@@ -20,6 +22,12 @@ def spaced(n: int, count: int) -> Array:
     """At most `count` evenly spaced positions below n."""
     count = min(count, n)
     return (2 * np.arange(count) + 1) * n // (2 * count)
+
+
+def gaussian(rows: Array) -> Points:
+    """Under the kernel of unit bandwidth."""
+    squared = Points.metric(Operation.SQUARED, rows, math.sqrt(0.5), smooth=True)
+    return squared.apply("exponential", -LOG2_E)
 
 
 class Basis(NamedTuple):

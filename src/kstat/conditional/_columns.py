@@ -9,7 +9,7 @@ import numpy as np
 from kstat._input import Table, read_variables
 from kstat._result import TestResult
 from kstat.conditional._given import Given
-from kstat.conditional._regression import Residuals, regress
+from kstat.conditional._regression import Side, regress
 from kstat.conditional._test import Plan, is_constant
 from kstat.conditional._variable import Variable
 from kstat.kernels import Auto
@@ -100,7 +100,7 @@ class ColumnTests:
                 lambda: Variable(self._select(columns, gaps), self._kernel),
             )
 
-        def fit(target: Variable, *others: Any) -> Residuals:
+        def fit(target: Variable, *others: Any) -> Side:
             key = "residuals", first if target is pair[0] else second, rest, gaps
             return self._recall(key, lambda: regress(target, *others))
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,53 +10,24 @@ from kstat._input import Table
 from kstat._options import require_memory
 from kstat._points import Array
 from kstat.conditional._basis import spaced
+from kstat.conditional._strata import Strata
 from kstat.conditional._variable import Variable, codes_of, scramble
 from kstat.kernels import Auto
-from kstat.kernels._choice import settle
 
 MAX_INDICATORS = 16  # a column with more categories becomes strata
 MAX_COORDINATES = 256
 ROWS_PER_CELL = 4  # numbers that repeat this often are treated as categories too
 WEIGHTS = 7  # with four components each for x and y, the test then has 128 terms
+MIN_CELLS, MIN_CELL_ROWS = 4, 100  # from which the other categories get a curve each
 RUN = 8  # rows of a subsample that come from one stratum together
-
-
-class Strata(NamedTuple):
-    """Consecutive groups of rows."""
-
-    sizes: Array
-
-    @staticmethod
-    def of(sorted_codes: Array) -> "Strata":
-        ends = np.flatnonzero(sorted_codes[1:] != sorted_codes[:-1]) + 1
-        return Strata(np.diff(ends, prepend=0, append=len(sorted_codes)))
-
-    @property
-    def codes(self) -> Array:
-        return np.arange(len(self.sizes)).repeat(self.sizes)
-
-    @property
-    def dof(self) -> int:
-        return int(self.sizes.sum()) - len(self.sizes)
-
-    def sums(self, values: Array) -> Array:
-        """Along the last axis."""
-        return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes, axis=-1)
-
-    def demean(self, values: Array) -> Array:
-        """In place."""
-        if len(self.sizes) == 1:
-            values -= values.mean(axis=-1, keepdims=True)
-        else:
-            values -= (self.sums(values) / self.sizes).repeat(self.sizes, axis=-1)
-        return values
 
 
 class Given:
     """z. `strata`, `coordinates` and `weights` hold the rows in `order`, stratum by stratum.
 
     If z is discrete its distinct rows are the strata, and there are no coordinates. Otherwise
-    only columns with many categories make strata, and the others are coordinates.
+    the columns with `many` categories make the strata, and the others are coordinates. If there are
+    none, the other categorical columns make strata as well, where that leaves them large.
     """
 
     def __init__(self, table: Table, kernel: Any) -> None:
@@ -64,14 +35,14 @@ class Given:
         n = table.n_rows
         distinct = [len(np.unique(column)) for column in table.values.T]
         varying = [k for k, count in enumerate(distinct) if count > 1]
-        self.categories = [k for k in varying if k in z.coded]
-        self.is_discrete = self.categories == varying or (
+        categories = [k for k in varying if k in z.coded]
+        self.is_discrete = categories == varying or (
             max(distinct) * ROWS_PER_CELL <= n
             and (codes_of(table, varying).max() + 1) * ROWS_PER_CELL <= n
         )
-        many = [k for k in self.categories if distinct[k] > MAX_INDICATORS]
-        self._absorbed = varying if self.is_discrete else many
-        self._smooth = [k for k in varying if k not in self._absorbed]
+        self.many = [k for k in categories if distinct[k] > MAX_INDICATORS]
+        absorbed = varying if self.is_discrete else self.many
+        self._smooth = [k for k in varying if k not in absorbed]
         self._width = sum(distinct[k] if k in z.coded else 1 for k in self._smooth)
         if self._width > MAX_COORDINATES:
             raise ValueError(
@@ -80,30 +51,39 @@ class Given:
             )
         self.order: slice | Array = slice(None)
         self.strata = Strata(np.array([n]))
-        if self._absorbed:
-            codes = codes_of(table, self._absorbed)
+        codes = codes_of(table, absorbed or categories)
+        if absorbed or MIN_CELLS <= codes.max() + 1 <= n // MIN_CELL_ROWS:
             # Strata are ranked by what they hold, so that their names do not matter.
             contents = np.bincount(codes, z.hashes >> np.uint64(44))
             codes = np.argsort(np.argsort(contents, kind="stable"))[codes]
             self.order = np.argsort(codes, kind="stable")
             self.strata = Strata(np.bincount(codes))
 
+    @property
+    def own_coordinates(self) -> Array:
+        """Those that can vary within a stratum."""
+        numeric = sum(k not in self.variable.coded for k in self._smooth)
+        return self.coordinates if self.many else self.coordinates[:, :numeric]
+
     @functools.cached_property
     def coordinates(self) -> Array:
-        """[row, coordinate]: normal scores, and indicators of categories and of missing cells."""
+        """[row, coordinate]: normal scores, and indicators of missing cells and of categories."""
         z, table = self.variable, self.variable.table
         require_memory(32.0 * table.n_rows * self._width, "the regression on z")
         numeric = [k for k in self._smooth if k not in z.coded]
-        auto = (
-            z.kernel if isinstance(z.kernel, Auto) else settle(Auto(categorical=z.coded), [table])
-        )
-        assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
-        fitted = list(auto.layout.numeric)
-        parts = [auto.layout.scores(table.values, fitted)[:, [fitted.index(k) for k in numeric]]]
+        parts = []
+        if numeric:
+            auto = z.kernel
+            if not isinstance(auto, Auto):
+                auto = Variable(table, Auto(categorical=z.coded)).kernel
+            assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
+            fitted = auto.layout.numeric
+            scores = auto.layout.scores(table.values, fitted)
+            parts.append(scores[:, [fitted.index(k) for k in numeric]])
         if table.keeps_missing:
             missing = np.isnan(table.values[:, numeric])
             parts.append(missing[:, missing.any(axis=0)] * math.sqrt(2))
-        for k in set(self._smooth) & set(z.coded):
+        for k in sorted({*self._smooth} - {*numeric}):
             codes = codes_of(table, [k])
             parts.append(codes[:, None] == np.arange(codes.max() + 1))
         return np.concatenate(parts, axis=1)[self.order]
@@ -111,7 +91,8 @@ class Given:
     @functools.cached_property
     def weights(self) -> Array:
         """[weight, row]: 1 and functions of z, so that dependence may change sign with it."""
-        components = self.variable.principal_components(WEIGHTS, 1e-6)[:, self.order]
+        z = self.variable
+        components = z.principal_components(z.kernel, WEIGHTS, 1e-6)[:, self.order]
         if len(components):
             components /= math.sqrt(components.var(axis=1).sum())
         return np.concatenate([np.ones((1, components.shape[1])), components])

@@ -11,11 +11,13 @@ from kstat.conditional._basis import Basis, chunks
 from kstat.gram import _door
 from kstat.gram._lowrank import inverse_root, pivoted_cholesky
 from kstat.kernels._base import check_positive
-from kstat.kernels._choice import centred_points, settle_each
+from kstat.kernels._choice import settle_each
+from kstat.methods._landmarks import _semidefinite
 
 EXACT_RANK = 2048
 EXACT_CELLS = 2**25  # in one factor: 268 MB
 EXACT_TOLERANCE = 1e-12  # of the trace: the rounding of the factor
+MIN_RIDGE = 1e-12
 DEFAULT_RANK = 512
 PIVOT_ROWS = 8  # rows to choose from, for each landmark
 
@@ -120,13 +122,15 @@ def conditional_hsic(
     """
     name, rank = read_method(method, ("auto", "exact", "nystrom"), "conditional_hsic")
     ridge, rng = check_positive("ridge", ridge), np.random.default_rng(0 if rng is None else rng)
+    if ridge < MIN_RIDGE:
+        raise ValueError(f"ridge must be at least {MIN_RIDGE}, or rounding decides; not {ridge}")
     tables, _ = read_triple(x, y, z, nan_policy, 2)
     n, conditions = tables[0].n_rows, len(tables) == 3
     kernels = settle_each(split_kernels(kernel, conditions)[: len(tables)], tables)
     tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]
     if name == "nystrom" or (name == "auto" and n > EXACT_RANK):
         rank = rank or DEFAULT_RANK
-    w, *variables = (centred_points(*each) for each in zip(kernels, tables, strict=True))
+    w, *variables = (_semidefinite(k, t)._embed(t) for k, t in zip(kernels, tables, strict=True))
     if conditions:
         w = kernels[0]._embed(tables[0]) * kernels[2]._embed(tables[2])
     variables.insert(1, w)

@@ -6,15 +6,14 @@ spread of x and of y may both change with z.
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.conditional._basis import chunks
-from kstat.conditional._given import Given
 from kstat.conditional._regression import Residuals
+from kstat.conditional._strata import Strata
 from kstat.gram import _door
 from kstat.nulls import Spectral
 from kstat.nulls._centred import block_spectrum
@@ -40,7 +39,8 @@ def _outer(left: Array, right: Array) -> Array:
 
 def _pair_products(lines: Array) -> Array:
     first, second, _ = _pairs(len(lines))
-    return lines[first] * lines[second]
+    single = lines.astype(np.float32)  # a covariance needs no more
+    return single[first] * single[second]
 
 
 def spectrum_of(covariance: Array) -> Spectrum:
@@ -49,18 +49,25 @@ def spectrum_of(covariance: Array) -> Spectrum:
     return Spectrum(np.maximum(np.linalg.eigvalsh(covariance), 0), np.ones(len(covariance)))
 
 
-def _moments(a: Array, b: Array, weights: Array, inflation: Array) -> tuple[Array, Array]:
-    """Σu as [a, b, weight], and Σ inflation·uuᵀ. Each distinct entry of that is summed once."""
-    places = [_pairs(len(lines))[2] for lines in (a, b, weights)]
-    total = packed = np.zeros(1)
-    for rows in chunks(a.shape[1]):
-        x, y, w = a[:, rows], b[:, rows], weights[:, rows]
-        total = total + _door.matmul(_outer(x, y), w)
-        squares = _outer(_pair_products(x) * inflation[rows], _pair_products(y))
-        packed = packed + _door.matmul(squares, _pair_products(w))
+def _total(a: Array, b: Array, weights: Array) -> Array:
+    """Σu, as [a, b, weight]."""
+    parts = (
+        np.einsum("in,jn->ij", a[:, rows], _outer(b[:, rows], weights[:, rows]))
+        for rows in chunks(a.shape[1])
+    )
+    return np.reshape(sum(parts), (len(a), len(b), len(weights)))
+
+
+def _covariance(*factors: Array) -> Array:
+    """Σuuᵀ. Each distinct entry is summed once, which saves three quarters of the work."""
+    places = [_pairs(len(lines))[2] for lines in factors]
+    packed = np.zeros(1)
+    for rows in chunks(factors[0].shape[1], 2048):
+        a, b, c = (_pair_products(lines[:, rows]) for lines in factors)
+        packed = packed + (_door.matmul(_outer(a, b), c) if len(c) > 1 else _door.matmul(a * c, b))
     packed = packed.reshape([table.max() + 1 for table in places])
     full = packed[places[0]][:, :, places[1]][..., places[2]].transpose(0, 2, 4, 1, 3, 5)
-    return total.reshape(len(a), len(b), -1), full.reshape(total.size, total.size)
+    return full.reshape(math.isqrt(full.size), -1)
 
 
 def _unseen_variance(left: Array, right: Array) -> float:
@@ -76,34 +83,37 @@ def _unseen_variance(left: Array, right: Array) -> float:
     return float(1 + shortfall / (1 + (shared_rows / FEW_SHARED_ROWS) ** 2))
 
 
-class _Term(NamedTuple):
-    statistic: float
-    z: float
-    log_pvalue: float
-
-
-def _test(x: Residuals, y: Residuals, weights: Array, given: Given) -> _Term:
-    sizes, n = given.strata.sizes, weights.shape[1]
-    inflation = (sizes / np.maximum(sizes - 1, 1)).repeat(sizes)
-    norms = [np.einsum("ij,ij->j", lines, lines) for lines in (x.values, y.values, weights)]
-    own = norms[0] * norms[1] * norms[2] * inflation
-    if not own.any():
-        return _Term(0.0, 0.0, 0.0)
-    total, covariance = _moments(x.values, y.values, weights, inflation)
+def judge_products(
+    x: Residuals, y: Residuals, weights: Array, strata: Strata, to_beat: float | None = None
+) -> Verdict:
+    """With `to_beat`, p is 1 if not even the lightest tail would give a smaller log p-value."""
+    n, sizes = weights.shape[1], strata.sizes
+    weights = weights[: MAX_TERMS // (len(x.values) * len(y.values))]
     # Fitted residuals are correlated, so their products add up to more than their squares say.
+    inflation = (sizes / np.sqrt(x.effective_rows * y.effective_rows)).repeat(sizes)
     used = np.minimum.outer(x.degrees_of_freedom, y.degrees_of_freedom)
-    shrinkage = np.maximum(1 - used / (given.strata.dof + 1), 0)
-    square = float((shrinkage[:, :, None] * total * total).sum())
+    shrinkage = np.maximum(1 - used / (strata.dof + 1), 0)
+
+    left, right, norms = (np.einsum("ij,ij->j", v, v) for v in (x.values, y.values, weights))
+    units = left.mean(), right.mean()
+    left, right = left / units[0], right / units[1]
+    own = left * right * norms * inflation
+    total = _total(x.values, y.values, weights)
+    square = float((shrinkage[:, :, None] * total * total).sum() / units[0] / units[1])
+    statistic = float((square - own.sum()) * units[0] * units[1] / (n * (n - 1)))
+    nothing = Verdict.from_tail(statistic, 0.0, Spectral(), z=0.0)
+    if not own.any():
+        return nothing
+    excess = float(square / _unseen_variance(left, right) - own.sum())
+    if to_beat is not None:
+        flat_z = excess / own.sum() * math.sqrt(total.size / 2)
+        if Spectrum.flat(total.size).log_tail(flat_z) >= to_beat:
+            return nothing
+    a, b = x.values * np.sqrt(inflation / units[0]), y.values / math.sqrt(units[1])
+    covariance = _covariance(a, b, weights)
     all_pairs = (covariance * covariance).sum()
     variance = 2 * (all_pairs - (own * own).sum())
-    statistic = (square - own.sum()) / (n * (n - 1))
-    if not variance > 1e-10 * all_pairs:
-        return _Term(statistic, 0.0, 0.0)
-    z = (square / _unseen_variance(norms[0], norms[1]) - own.sum()) / math.sqrt(variance)
-    return _Term(statistic, z, spectrum_of(covariance).log_tail(z))
-
-
-def judge_products(x: Residuals, y: Residuals, given: Given) -> Verdict:
-    weights = given.weights[: MAX_TERMS // (len(x.values) * len(y.values))]
-    term = _test(x, y, weights, given)
-    return Verdict.from_tail(float(term.statistic), term.log_pvalue, Spectral(), z=float(term.z))
+    if not variance > 1e-5 * all_pairs:  # one row is all there is
+        return nothing
+    z = excess / math.sqrt(variance)
+    return Verdict.from_tail(statistic, spectrum_of(covariance).log_tail(z), Spectral(), z=z)

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array, Operation, Points
-from kstat.conditional._basis import Basis, chunks, spaced
-from kstat.conditional._given import Given, Strata
-from kstat.conditional._ridge import Ridge
+from kstat._points import Array
+from kstat.conditional._basis import Basis, chunks, gaussian, spaced
+from kstat.conditional._given import Given
+from kstat.conditional._interactions import remove_interactions
+from kstat.conditional._ridge import UNDERSMOOTHING, Ridge
+from kstat.conditional._strata import Strata
 from kstat.conditional._variable import Variable
 from kstat.gram import _door
 from kstat.gram._lowrank import greedy_cholesky
-from kstat.kernels._radial import LOG2_E
 
 TUNING_RANK = 50
 TUNING_CANDIDATES = 256
@@ -25,15 +26,29 @@ TUNING_TARGETS = 8
 GRADIENT_ROWS = 500
 ROUNDS = 3
 HALVINGS = 5
-UNDERSMOOTHING = 0.03  # of the evidence's penalty: at 0.3 a ten-column null was rejected in 11%
+SHARED_CURVES = 3
+SETTLED = 0.1  # a relative change of the metric that is not worth another round
+FINE_SHARE = 0.2  # where z leaves less of a variable, its fine components are too hard to predict
 DETERMINED = 1e-6  # a residual share of the variance that is only the error of the basis
 
 
 class Residuals(NamedTuple):
-    """[component, row], in the order of `Given`; and what each fit used up and left."""
+    """[component, row], in the order of `Given`."""
 
     values: Array
-    degrees_of_freedom: Array
+    degrees_of_freedom: Array  # that each component's fit used
+    effective_rows: Array  # of each stratum, after its own fit
+
+    def take(self, components: slice) -> "Residuals":
+        values, used, rows = self
+        return Residuals(values[components], used[components], rows)
+
+
+class Side(NamedTuple):
+    """What z leaves of a variable, and its share of the variance of the coarse components."""
+
+    coarse: Residuals
+    fine: Residuals
     unexplained: float
 
 
@@ -42,17 +57,12 @@ def default_rank(n: int) -> int:
     return int(100 * min(max(n / 2000, 1), 500) ** 0.2)
 
 
-def _gaussian(mapped: Array) -> Points:
-    squared = Points.metric(Operation.SQUARED, mapped, math.sqrt(0.5), smooth=True)
-    return squared.apply("exponential", -LOG2_E)
-
-
 def _choose_basis(mapped: Array, count: int, rank: int, tolerance: float) -> Basis:
     """From `count` typical and outlying rows."""
     if len(mapped) > count:
         outlying = np.argsort(np.einsum("ij,ij->i", mapped, mapped), kind="stable")[-(count // 4) :]
         mapped = mapped[np.concatenate([spaced(len(mapped), count - count // 4), outlying])]
-    return Basis.choose(_gaussian(mapped), rank, tolerance)
+    return Basis.choose(gaussian(mapped), rank, tolerance)
 
 
 class _Fit(NamedTuple):
@@ -73,7 +83,7 @@ class _Fit(NamedTuple):
         coefficients, slopes = self.split(self.ridge.penalties)
         weights, landmarks = self.basis.weights(coefficients), self.basis.landmarks
         rows = self.mapped[spaced(len(self.mapped), GRADIENT_ROWS)]
-        kernel = _door.matrix(_gaussian(rows), landmarks)[0]
+        kernel = _door.matrix(gaussian(rows), landmarks)[0]
         heads = np.concatenate([np.ones((1, len(landmarks))), landmarks.arrays[0].T])
         sums = _door.matmul((heads[:, None] * weights).reshape(-1, len(landmarks)), kernel)
         sums = sums.reshape(len(heads), len(weights), len(rows))
@@ -93,7 +103,7 @@ def _ridge(
     """The targets come without their stratum means; those of the features are taken out here."""
     n, width = z.shape
     size = len(basis.landmarks) + width
-    points, codes = _gaussian(mapped), strata.codes if len(strata.sizes) > 1 else None
+    points, codes = gaussian(mapped), strata.codes if len(strata.sizes) > 1 else None
     sums, unfinished = np.zeros((size, size + len(targets))), np.zeros(size)
     for rows in chunks(n):
         lines = np.concatenate(
@@ -117,8 +127,8 @@ def _ridge(
     return Ridge(scatter, sums[:, size:].T, np.einsum("ij,ij->i", targets, targets), strata.dof)
 
 
-def _learn_mapping(z: Array, targets: Array, strata: Strata) -> Array:
-    """A linear map of z under which a unit Gaussian kernel predicts the targets well."""
+def _learn_mapping(z: Array, targets: Array, strata: Strata) -> _Fit:
+    """With a linear map of z under which a unit Gaussian kernel predicts the targets well."""
     width = z.shape[1]
 
     def fit(mapping: Array) -> _Fit:
@@ -133,37 +143,59 @@ def _learn_mapping(z: Array, targets: Array, strata: Strata) -> Array:
             break
         # Half of each correlation is noise: with all of it a ten-column null was rejected in 11%.
         metric = (products + np.diag(products.diagonal())) / (2 * products.trace())
-        last = fit(greedy_cholesky((metric + 1e-4 * np.eye(width)) / 2, 0.0, width).features.T)
+        metric = (metric + 1e-4 * np.eye(width)) / 2
+        mapping = greedy_cholesky(metric, 0.0, width).features.T
+        old, new = (np.einsum("ki,kj->ij", m, m) for m in (last.mapping, mapping))
+        if (np.abs(new - old) < SETTLED * np.sqrt(np.outer(old.diagonal(), old.diagonal()))).all():
+            break
+        last = fit(mapping)
         best = min(best, last, key=lambda one: one.ridge.cost)
     for _ in range(HALVINGS):
         last = fit(2 * best.mapping)
         if last.ridge.cost >= best.ridge.cost:
             break
         best = last
-    return best.mapping
+    return best
+
+
+def _subtract_fit(
+    values: Array, variable: Variable, given: Given, rank: int, report: Callable[[float], None]
+) -> Residuals:
+    z, strata = given.coordinates, given.strata
+    n, width = z.shape
+    rows, some = given.subsample(variable, min(max(n // 20, 1000), 1000 * min(width, 10)))
+    leading = values[: min(variable.components[1], TUNING_TARGETS)]
+    tuned = _learn_mapping(z[rows], some.demean(leading.take(rows, axis=1)), some)
+    # Features too weak to stand up to the penalty need not be computed.
+    tolerance = min(max(UNDERSMOOTHING * tuned.ridge.penalties.min() / n, 1e-8), 1e-4)
+    mapped = _door.matmul(tuned.mapping, z).T.copy()
+    basis = _choose_basis(mapped[rows], max(4 * rank, 400), rank, tolerance)
+    fit = _Fit(tuned.mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
+    penalties = UNDERSMOOTHING * fit.ridge.penalties
+    coefficients, slopes = fit.split(penalties)
+    fitted = basis.combine(coefficients, gaussian(mapped))
+    fitted += _door.matmul(slopes, z)
+    values -= strata.demean(fitted)
+    effective = np.maximum(strata.sizes - 1, 1)
+    if len(strata.sizes) > 1 and (own := given.own_coordinates).size:
+        typical = rows[spaced(len(rows), TUNING_CANDIDATES)]
+        effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
+    return Residuals(values, fit.ridge.degrees_of_freedom(penalties), effective)
 
 
 def regress(
     variable: Variable, given: Given, rank: int | None, report: Callable[[float], None]
-) -> Residuals:
+) -> Side:
     """The variable's components, less their stratum means and their fit on the coordinates."""
-    strata, n = given.strata, variable.table.n_rows
-    total = np.einsum("ij,ij->", variable.components, variable.components)
-    values = strata.demean(np.array(variable.components[:, given.order], order="C"))
-    used = np.zeros(len(values))
-    if len(values) and strata.dof and not given.is_discrete:
-        z, rank = given.coordinates, rank or default_rank(n)
-        rows, some = given.subsample(variable, min(max(n // 20, 1000), 10_000))
-        mapping = _learn_mapping(z[rows], some.demean(values[:TUNING_TARGETS].take(rows, 1)), some)
-        mapped = _door.matmul(z, mapping)
-        basis = _choose_basis(mapped[rows], max(4 * rank, 400), rank, 1e-8)
-        fit = _Fit(mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
-        penalties = UNDERSMOOTHING * fit.ridge.penalties
-        coefficients, slopes = fit.split(penalties)
-        values -= basis.combine(coefficients, _gaussian(mapped))
-        values -= _door.matmul(slopes, z)
-        strata.demean(values)
-        used = fit.ridge.degrees_of_freedom(penalties)
-    share = float(np.einsum("ij,ij->", values, values) / total) if total else 0.0
-    least = 1e-24 if given.is_discrete else DETERMINED
-    return Residuals(values, used, share) if share > least else Residuals(values[:0], used[:0], 0.0)
+    (components, coarse), strata = variable.components, given.strata
+    values = strata.demean(np.array(components[:, given.order], order="C"))
+    residuals = Residuals(values, np.zeros(len(values)), strata.sizes)
+    if coarse and strata.dof and not given.is_discrete:
+        rank = rank or default_rank(variable.table.n_rows)
+        residuals = _subtract_fit(values, variable, given, rank, report)
+    left, total = (np.einsum("ij,ij->", a[:coarse], a[:coarse]) for a in (values, components))
+    share = float(left / total) if coarse else 0.0
+    if share <= (1e-24 if given.is_discrete else DETERMINED):
+        share, coarse = 0.0, 0
+    fine = slice(coarse, None if share >= FINE_SHARE else coarse)
+    return Side(residuals.take(slice(coarse)), residuals.take(fine), share)

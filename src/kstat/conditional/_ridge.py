@@ -6,6 +6,7 @@ from kstat._ext import factors
 from kstat._points import Array
 
 RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
+UNDERSMOOTHING = 0.03  # of the evidence's penalty: at 0.3 a ten-column null was rejected in 11%
 LEAST_RESIDUAL = 1e-9  # as a share of the total; less is rounding
 
 

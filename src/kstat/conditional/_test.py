@@ -7,12 +7,11 @@ import numpy as np
 
 from kstat._input import Table
 from kstat._options import progress_bar
-from kstat._result import TestResult, Verdict
+from kstat._result import TestResult
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
 from kstat.conditional._given import Given
-from kstat.conditional._products import judge_products
-from kstat.conditional._regression import Residuals, default_rank, regress
-from kstat.conditional._strata import judge_strata
+from kstat.conditional._judge import judge
+from kstat.conditional._regression import Side, default_rank, regress
 from kstat.conditional._variable import Variable
 from kstat.kernels._choice import settle_each
 from kstat.methods._choice import choose_method
@@ -62,23 +61,18 @@ class Plan(NamedTuple):
         given: Given,
         rng: np.random.Generator,
         omitted: int,
-        fit: Callable[[Variable, Given, int | None, Callable[[float], None]], Residuals] = regress,
+        fit: Callable[[Variable, Given, int | None, Callable[[float], None]], Side] = regress,
     ) -> TestResult:
         self.check(given)
         n, sizes = pair[0].table.n_rows, given.strata.sizes
-        with progress_bar("regressions") as report:
+        with progress_bar("conditional test") as report:
             x = fit(pair[0], given, self.rank, lambda share: report(0.4 * share))
             y = fit(pair[1], given, self.rank, lambda share: report(0.4 + 0.4 * share))
-            verdict = Verdict(0.0, 1.0, 0.0, self.null or Spectral(), given.is_discrete)
-            varies = len(x.values) and len(y.values)
-            if varies and not given.is_discrete:
-                verdict = judge_products(x, y, given)
-        if varies and given.is_discrete:
-            verdict = judge_strata(x.values, y.values, given.strata, self.null, rng)
+            verdict = judge(x, y, given, self.null, rng)
         details = {
             "strata": len(sizes),
             "small_strata": int((sizes == 1).sum()),
-            "components": (len(x.values), len(y.values)),
+            "components": (len(x.coarse.values), len(y.coarse.values)),
             "unexplained": (x.unexplained, y.unexplained),
             **({} if given.is_discrete else {"rank": self.rank or default_rank(n)}),
         }

@@ -9,17 +9,18 @@ import numpy as np
 from kstat._input import Table
 from kstat._points import Array
 from kstat.conditional._basis import Basis, spaced
+from kstat.conditional._kernels import WIDENING, coded_columns, fit_kernel
 from kstat.gram import _door
-from kstat.kernels import Auto, Delta, Kernel
+from kstat.kernels import Auto, Kernel
 from kstat.kernels._auto import _invariant_keys
-from kstat.kernels._base import OnColumns, Product, Scaled, Sum
-from kstat.kernels._choice import settle
 from kstat.kernels._median import hash_rows
 from kstat.kernels._simple import comparable_codes
+from kstat.methods._landmarks import _semidefinite
 
-WIDENING = 1.5  # of the median bandwidth: power against a shared noise rose from .53 to .70
 MAX_COMPONENTS = 16
 LEAST_SHARE = 0.01  # of the first component's variance; by default one column keeps four
+NARROWING = 0.45  # power against cos 3x was .81 here, and .46 at 0.3
+FINE = slice(2, 8)
 CANDIDATES = 128
 AXIS_ROWS = 1024
 
@@ -38,33 +39,13 @@ def codes_of(table: Table, columns: list[int]) -> Array:
     return codes
 
 
-def coded_columns(kernel: Any, table: Table) -> set[int]:
-    """The columns that the kernel treats as categories."""
-    match kernel:
-        case Auto():
-            return {*table.categorical, *table.locate(kernel.categorical)}
-        case Delta():
-            return set(range(table.n_columns))
-        case OnColumns():
-            positions = table.locate(kernel.columns)
-            return {positions[k] for k in coded_columns(kernel.kernel, kernel.select(table))}
-        case Scaled():
-            return coded_columns(kernel.kernel, table)
-        case Sum() | Product():
-            return coded_columns(kernel.left, table) | coded_columns(kernel.right, table)
-    return set()
-
-
 class Variable:
-    """One variable under its kernel. A bandwidth that `Auto` takes from the data is widened."""
+    """One variable under its kernel."""
 
     def __init__(self, table: Table, kernel: Any, widening: float = WIDENING) -> None:
         # Landmarks are chosen down to residuals that float32 cannot hold.
         self.table = table._replace(values=table.floats().astype(np.float64, copy=False))
-        self.kernel: Kernel = settle(kernel, [self.table])
-        if isinstance(self.kernel, Auto) and (kernel is None or kernel.bandwidth is None):
-            widened = widening * (self.kernel.bandwidth or 1.0)
-            self.kernel = dataclasses.replace(self.kernel, bandwidth=widened)
+        self.kernel = fit_kernel(kernel, self.table, widening)
         self.coded = sorted({*table.categorical, *coded_columns(self.kernel, table)})
 
     @functools.cached_property
@@ -79,6 +60,7 @@ class Variable:
         names = hash_rows(comparable_codes(self.table.columns(self.coded)))
         return hashes & ~np.uint64(2**32 - 1) | names >> np.uint64(32)
 
+    @functools.cached_property
     def _samples(self) -> tuple[Array, Array]:
         """Candidate landmarks, which hold the commonest rows and the rare; and typical rows."""
         order = np.argsort(self.hashes)
@@ -92,11 +74,10 @@ class Variable:
             return candidates, order
         return candidates, np.concatenate([order[spaced(len(order), AXIS_ROWS)], candidates])
 
-    def principal_components(self, count: int, least_share: float) -> Array:
+    def principal_components(self, kernel: Kernel, count: int, least_share: float) -> Array:
         """[component, row]: the leading centred kernel principal components, at their scale."""
-        candidates, typical = self._samples()
-        kernel = self.kernel._centred(self.table.rows(typical))
-        points = kernel._embed(self.table)
+        candidates, typical = self._samples
+        points = _semidefinite(kernel, self.table.rows(candidates))._embed(self.table)
         basis = Basis.choose(points[candidates], 4 * count, 1e-4)
         features = basis(points[typical])
         size = (features * features).sum()
@@ -112,5 +93,16 @@ class Variable:
         return components
 
     @functools.cached_property
-    def components(self) -> Array:
-        return self.principal_components(MAX_COMPONENTS, LEAST_SHARE)
+    def components(self) -> tuple[Array, int]:
+        """The kernel's components, then any fine ones; and the number of the former.
+
+        Under `Auto` a single numeric column gets fine components, which oscillate: those of a
+        narrower kernel, without the first few, at equal scale.
+        """
+        kernel = self.kernel
+        coarse = self.principal_components(kernel, MAX_COMPONENTS, LEAST_SHARE)
+        if not isinstance(kernel, Auto) or self.table.n_columns > 1 or self.coded:
+            return coarse, len(coarse)
+        narrow = dataclasses.replace(kernel, bandwidth=NARROWING * (kernel.bandwidth or 1.0))
+        fine = self.principal_components(narrow, FINE.stop, LEAST_SHARE)[FINE]
+        return np.concatenate([coarse, fine / fine.std(axis=1, keepdims=True)]), len(coarse)

@@ -1,0 +1,124 @@
+"""Test independence within the strata of a discrete z.
+
+With C[s] the sum of (components of x) ⊗ (components of y) over stratum s, the statistic is
+Σ C[s]·C[t] over s ≠ t, which gathers an effect that the strata share, plus a multiple of the
+strata's own HSIC sums Γ[s], which sees effects of opposite sign. Under permutations within the
+strata its mean is 0 and its variance is known exactly.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kstat._ext.strata import StratifiedProduct
+from kstat._points import Array
+from kstat._result import Verdict
+from kstat.conditional._products import spectrum_of
+from kstat.conditional._strata import Strata
+from kstat.gram import _door
+from kstat.nulls import Null, Permutation, Spectral
+from kstat.nulls._resample import Resampler
+from kstat.nulls._tail import Spectrum
+
+HSIC_ROWS = 4  # a smaller stratum has no Γ
+BALANCE = 1.5  # times √strata, Γ's weight: it then has some more variance than the shared part
+# The spectral tail is trusted within these limits; benchmarks/conditional_study.py checks them.
+MIN_SHARED_ROWS = 40
+MIN_SHARED_PAIRS = 1000
+DEFAULT_TERMS = 1e10  # in all the default's permutations, some five seconds
+
+
+class _Sums(NamedTuple):
+    """Of one variable's components, which have mean 0 in each stratum."""
+
+    norms: Array  # squared, of each row
+    trace: Array  # of each stratum's kernel matrix
+    fourth: Array
+    square_sum: Array  # of that matrix once U-centred
+
+    @staticmethod
+    def of(values: Array, squares: Array, strata: Strata) -> "_Sums":
+        norms, m = np.einsum("ij,ij->j", values, values), np.maximum(strata.sizes, HSIC_ROWS)
+        trace, fourth = strata.sums(norms), strata.sums(norms * norms)
+        centred = squares - m / (m - 2) * fourth + trace * trace / ((m - 1) * (m - 2))
+        informs = (centred > 1e-12 * squares) & (strata.sizes >= HSIC_ROWS)
+        return _Sums(norms, trace, fourth, centred * informs)
+
+
+def _covariances(a: Array, b: Array, strata: Strata) -> tuple[Array, Array]:
+    """That of ΣC[s] under permutations; and [side, stratum], the squared norms of the scatters."""
+    p, q = len(a), len(b)
+    total, squares = np.zeros((p * p, q * q)), []
+    for rows, some in strata.batches():
+        left, right = (
+            some.scatter(v[:, rows], v[:, rows]).reshape(-1, len(v) ** 2) for v in (a, b)
+        )
+        total += _door.matmul(left.T / np.maximum(some.sizes - 1, 1), right.T)
+        squares.append([np.einsum("sk,sk->s", scatter, scatter) for scatter in (left, right)])
+    pooled = total.reshape(p, p, q, q).transpose(0, 2, 1, 3).reshape(p * q, p * q)
+    return pooled, np.concatenate(squares, axis=1)
+
+
+def _limit_law(pooled: Array, own_squares: Array, extra: Array, variance: float) -> Spectrum:
+    """The eigenvalues of the shared part, and equal ones for the contrasts between strata."""
+    size = math.sqrt((pooled * pooled).sum())
+    top = spectrum_of(pooled)
+    top = Spectrum(top.weights / math.sqrt(top.power_sum(2)), top.counts)
+    extra = np.maximum(extra, 0)
+    scale = size + (extra * own_squares).sum() / size
+    rest = variance / 2 - scale**2
+    contrasts = extra * np.sqrt(own_squares)
+    if rest <= 1e-9 * variance or not contrasts.any():
+        return top
+    weight = top.power_sum(3) * (contrasts**3).sum() / (contrasts**2).sum()
+    return Spectrum(np.append(top.weights * scale, weight), np.append(top.counts, rest / weight**2))
+
+
+def _is_near_limit(x: _Sums, y: _Sums, sizes: Array, informs: Array) -> bool:
+    """Whether enough rows, and pairs of rows in a stratum, matter to both variables."""
+    second, fourth = x.trace * y.trace / sizes, x.fourth * y.fourth / sizes
+    return bool(
+        second.sum() ** 2 >= MIN_SHARED_ROWS * fourth.sum()
+        and (second[informs] ** 2).sum() ** 2 >= MIN_SHARED_PAIRS * (fourth[informs] ** 2).sum()
+    )
+
+
+def judge_strata(
+    a: Array, b: Array, strata: Strata, null: Null | None, rng: np.random.Generator | None
+) -> Verdict:
+    """Without `rng`, a statistic that would have to be permuted counts for nothing."""
+    sizes, n = strata.sizes, a.shape[1]
+    m, scale = np.maximum(sizes, HSIC_ROWS), 1 / np.maximum(sizes - 1, 1)
+    pooled, squares = _covariances(a, b, strata)
+    x, y = _Sums.of(a, squares[0], strata), _Sums.of(b, squares[1], strata)
+    own_squares = scale**2 * squares[0] * squares[1]
+    gamma_variances = 2 * x.square_sum * y.square_sum / (m * (m - 3.0))
+    informs, spread = gamma_variances > 0, x.trace * y.trace * scale
+    if not spread.any():
+        return Verdict(0.0, 1.0, 0.0, null or Permutation(), True)
+    weight = informs * (1 + BALANCE * spread.sum() / math.sqrt((spread * spread).sum()))
+    all_pairs = (pooled * pooled).sum()
+    variance = 2 * (all_pairs - own_squares.sum()) + (weight**2 * gamma_variances).sum()
+    if not variance > 1e-12 * all_pairs:
+        return Verdict(0.0, 1.0, 0.0, null or Permutation(), True)
+
+    # Γ[s] = |C[s]|² − m/(m − 2)·Σ|a|²|b|² + a constant that no permutation changes.
+    constant = (weight * x.trace * y.trace / ((m - 1.0) * (m - 2))).sum()
+    own = (weight * m / (m - 2)).repeat(sizes) * x.norms
+    job = StratifiedProduct(a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms)
+    resampler = Resampler(job, n, [np.arange(n)], n * (len(a) * len(b) + 8.0))
+    observed = float(resampler.observed()[0] + constant)
+    z, pairs = observed / math.sqrt(variance), n * (n - 1.0)
+    if isinstance(null, Spectral) or (null is None and _is_near_limit(x, y, sizes, informs)):
+        law = _limit_law(pooled, own_squares, weight - 1, variance)
+        return Verdict.from_tail(observed / pairs, law.log_tail(z), Spectral(), z=z)
+    if rng is None:
+        return Verdict.from_tail(observed / pairs, 0.0, Spectral(), z=z)
+    affordable = Permutation(int(min(max(DEFAULT_TERMS / resampler.terms, 199), 9999)))
+    chosen = null if isinstance(null, Permutation) else affordable
+    tolerance = 1e-9 * (abs(observed) + (weight + 1).max() * spread.sum())
+    verdict = resampler.verdict(tolerance, chosen, rng, hurry=null is None, z=z, permuted="rows")
+    assert verdict.null_distribution is not None
+    draws = (verdict.null_distribution + constant) / pairs
+    return verdict._replace(statistic=observed / pairs, null_distribution=draws)

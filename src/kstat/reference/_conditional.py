@@ -1,0 +1,190 @@
+"""Conditional dependence from whole matrices: Fukumizu's statistic, KCI, and kstat's test."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaincc
+
+from kstat._input import Table, read_variables
+from kstat._points import Array
+from kstat.conditional._arguments import read_triple, split_kernels
+from kstat.conditional._kernels import WIDENING, coded_columns, fit_kernel
+from kstat.kernels import Auto, Gaussian, Kernel
+from kstat.kernels._choice import settle_each
+from kstat.reference._kernels import _distance, _normal_scores, dense
+from kstat.reference._statistics import double_centre, u_centre
+
+RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
+
+
+def conditional_hsic(
+    x: Any,
+    y: Any,
+    z: Any,
+    *,
+    kernel: Any = None,
+    ridge: float = 1e-3,
+    normalized: bool = False,
+    nan_policy: str = "raise",
+) -> float:
+    """`kstat.conditional_hsic`: Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖², with W = (X, Z)."""
+    tables, _ = read_triple(x, y, z, nan_policy, 2)
+    kernels = settle_each(split_kernels(kernel, len(tables) == 3)[: len(tables)], tables)
+    n = tables[0].n_rows
+    kx, ky, kz = [*map(dense, kernels, tables, tables), np.ones((n, n))][:3]
+    gw, gy, gz = (double_centre(k) for k in (kx * kz, ky, kz))
+    pw, py, pz = (np.linalg.solve(g + n * ridge * np.eye(n), g) for g in (gw, gy, gz))
+    if normalized:
+        return float(np.trace(py @ pw - 2 * py @ pw @ pz + py @ pz @ pw @ pz))
+    rest = np.eye(n) - pz
+    return float(np.trace(gy @ rest @ gw @ rest)) / n**2
+
+
+class KCI(NamedTuple):
+    statistic: float
+    pvalue: float
+
+
+def kci(x: Any, y: Any, z: Any, *, kernel: Any = None, ridge: float = 1e-3) -> KCI:
+    """The KCI test of Zhang et al. (2011), with causal-learn's conventions and its gamma tail.
+
+    Columns are standardised first. The kernel of x, by default `Gaussian()` like the others, sees
+    [x, z/2]. The ridge is not multiplied by n, nor is the statistic divided by it.
+    """
+    tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 2)
+    columns = (table.values.astype(np.float64) for table in tables)
+    x, y, z = ((v - v.mean(axis=0)) / v.std(axis=0, ddof=1) for v in columns)
+    tables = [Table(np.hstack([x, z / 2]), "x"), Table(y, "y"), Table(z, "z")]
+    kernels = settle_each(Gaussian() if kernel is None else kernel, tables)
+    gx, gy, gz = map(double_centre, map(dense, kernels, tables, tables))
+    rest = ridge * np.linalg.inv(gz + ridge * np.eye(len(gz)))
+    a, b = rest @ gx @ rest, rest @ gy @ rest
+    left, right = (_leading_factor(g, len(g), 1e-5) for g in (a, b))
+    products = (left @ left.T) * (right @ right.T)
+    statistic, mean, variance = (a * b).sum(), products.trace(), 2 * (products**2).sum()
+    return KCI(float(statistic), float(gammaincc(mean**2 / variance, statistic * mean / variance)))
+
+
+def _leading_factor(gram: Array, count: int, least_share: float) -> Array:
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > least_share * values[-1]
+    return (vectors[:, kept] * np.sqrt(values[kept]))[:, ::-1][:, :count]
+
+
+class _Process(NamedTuple):
+    """Gaussian-process fits of some targets, under exp(−|A·δ|²/2) + z·z′/d."""
+
+    mapping: Array
+    cost: float
+    ridges: Array
+    gaussian: Array
+    centred: Array
+
+    @staticmethod
+    def fit(z: Array, targets: Array, mapping: Array) -> "_Process":
+        gaussian = np.exp(-(_distance(z @ mapping.T, z @ mapping.T) ** 2) / 2)
+        centred = double_centre(gaussian + z @ z.T / z.shape[1])
+        values, vectors = np.linalg.eigh(centred)
+        factors = 1 + np.maximum(values, 0) / RIDGES[:, None]
+        costs = (len(z) - 1) * np.log(1 / factors @ (vectors.T @ targets) ** 2)
+        costs += np.log(factors).sum(axis=1, keepdims=True)
+        ridges = RIDGES[costs.argmin(axis=0)]
+        return _Process(mapping, costs.min(axis=0).sum(), ridges, gaussian, centred)
+
+    def residual_maker(self, ridge: float) -> Array:
+        return ridge * np.linalg.inv(self.centred + ridge * np.eye(len(self.centred)))
+
+    def next_metric(self, z: Array, targets: Array) -> Array:
+        d = z.shape[1]
+        products = np.zeros((d, d))
+        for target, ridge in zip(targets.T, self.ridges, strict=True):
+            alpha = self.residual_maker(ridge) @ target / ridge
+            pulls = np.einsum("ij,j,ijk->ik", self.gaussian, alpha, z[None] - z[:, None])
+            gradients = pulls @ self.mapping.T @ self.mapping + alpha @ z / d
+            products += gradients.T @ gradients
+        shrunk = (products + np.diag(products.diagonal())) / (2 * products.trace())
+        return (shrunk + 1e-4 * np.eye(d)) / 2
+
+
+def _regress(z: Array, targets: Array) -> tuple[Array, Array]:
+    """The residuals, and the degrees of freedom that each fit used."""
+    d, leading = z.shape[1], targets[:, :8]
+    best = last = _Process.fit(z, leading, np.eye(d) / np.sqrt(2 * d))
+    for _ in range(3 if d > 1 else 0):
+        old, new = last.mapping.T @ last.mapping, last.next_metric(z, leading)
+        if (np.abs(new - old) < 0.1 * np.sqrt(np.outer(old.diagonal(), old.diagonal()))).all():
+            break
+        last = _Process.fit(z, leading, np.linalg.cholesky(new).T)
+        best = min(best, last, key=lambda process: process.cost)
+    for _ in range(5):
+        if (last := _Process.fit(z, leading, 2 * best.mapping)).cost >= best.cost:
+            break
+        best = last
+    best = _Process.fit(z, targets, best.mapping)
+    makers = np.array([best.residual_maker(0.03 * ridge) for ridge in best.ridges])
+    return np.einsum("tij,jt->it", makers, targets), len(z) - (makers**2).sum(axis=(1, 2))
+
+
+class Score(NamedTuple):
+    statistic: float
+    z: float
+
+
+def _within_strata(a: Array, b: Array, z: Table) -> Score:
+    labels, n = np.unique(z.values, axis=0, return_inverse=True)[1].ravel(), z.n_rows
+    same = labels[:, None] == labels
+    sizes = same.sum(axis=1)
+    k, m = (v @ v.T for v in (f - same @ f / sizes[:, None] for f in (a, b)))
+    blocks = [np.flatnonzero(labels == label) for label in np.unique(labels[sizes > 1])]
+    spread = np.array([k[s, s].sum() * m[s, s].sum() / (len(s) - 1) for s in blocks])
+    weight = 1 + 1.5 * spread.sum() / np.linalg.norm(spread)
+    total, variance = (k * m)[~same].sum(), 0.0
+    for s in blocks:
+        for t in blocks:
+            if s is not t:
+                squares = (k[np.ix_(s, t)] ** 2).sum() * (m[np.ix_(s, t)] ** 2).sum()
+                variance += 2 * squares / ((len(s) - 1) * (len(t) - 1))
+        if len(s) >= 4:
+            left, right = u_centre(k[np.ix_(s, s)]), u_centre(m[np.ix_(s, s)])
+            total += weight * (left * right).sum()
+            variance += 2 * weight**2 * (left**2).sum() * (right**2).sum() / (len(s) * (len(s) - 3))
+    return Score(float(total / (n * (n - 1))), float(total / np.sqrt(variance)))
+
+
+def _components(kernel: Kernel, table: Table, count: int, least_share: float) -> Array:
+    return _leading_factor(double_centre(dense(kernel, table, table)), count, least_share)
+
+
+def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
+    """The statistic of `kstat.conditional_test`, and its `details["z"]`.
+
+    z is all categorical or all continuous. The fast code truncates and subsamples each step, so
+    the two agree to some percent where z is continuous.
+    """
+    tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
+    kernels = [*map(fit_kernel, split_kernels(kernel, True), tables, (WIDENING, WIDENING, 1.0))]
+    a, b = (_components(kernels[k], tables[k], 16, 0.01) for k in range(2))
+    given, n = tables[2], tables[2].n_rows
+    if coded := {*given.categorical, *coded_columns(kernels[2], given)}:
+        if len(coded) < given.n_columns:
+            raise ValueError("the reference needs a z that is all categorical or all continuous")
+        return _within_strata(a, b, given)
+    auto = kernels[2] if isinstance(kernels[2], Auto) else fit_kernel(None, given, 1.0)
+    assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
+    scores = _normal_scores(given.values, auto.layout.scores)
+    (a, used_a), (b, used_b) = _regress(scores, a), _regress(scores, b)
+    weights = _components(kernels[2], given, min(7, 512 // (len(a.T) * len(b.T)) - 1), 1e-6)
+    kz = 1 + weights @ weights.T / weights.var(axis=0).sum()
+    shrinkage = 1 - np.minimum.outer(used_a, used_b) / n
+    u = (a[:, :, None] * b[:, None] * np.sqrt(shrinkage)).reshape(n, -1)
+    square = (u @ u.T * kz).sum()
+    products = (a @ a.T) * (b @ b.T) * kz * n / (n - 1)
+    left, right = (a * a).sum(axis=1), (b * b).sum(axis=1)
+    shared_rows = (left.sum() * right.sum()) ** 2 / (n * (left @ left) * (right @ right))
+    shortfall = max(left.sum() * right.mean() / (left @ right) - 1, 0)
+    unseen = 1 + shortfall / (1 + (shared_rows / 20) ** 2)
+    deviation = np.sqrt(2 * ((products**2).sum() - (products.diagonal() ** 2).sum()))
+    return Score(
+        float(square - products.trace()) / (n * (n - 1)),
+        float((square / unseen - products.trace()) / deviation),
+    )
