@@ -8,7 +8,7 @@ from kstat.kernels import Cosine, Poisson
 rng = np.random.default_rng(0)
 
 
-def events(count, peak_share):
+def events(count: int, peak_share: float) -> np.ndarray:
     """Events around the clock, with a share of them in peaks at midnight and noon."""
     peaks = rng.choice([0, 12], count) + rng.normal(0, 1, count)
     return np.where(rng.random(count) < peak_share, peaks, rng.uniform(0, 24, count)) % 24
