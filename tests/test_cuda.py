@@ -50,7 +50,9 @@ def test_every_reduction_compiles(reduction, dtype, architecture):
     assert_compiles(shape_of(points, reduction, sums, tensor_cores=True), architecture)
 
 
-def test_a_custom_kernel_is_refused():
+def test_kernels_that_cannot_run_are_refused():
+    with pytest.raises(ValueError, match="50 distances"):
+        shape_of(embedded(kstat.kernels.Sinc(), "float64", 50), "MATRIX", tensor_cores=False)
     with pytest.raises(ValueError, match=r"Custom kernel.*cannot run on a GPU"):
         shape_of(embedded(Custom(np.inner), "float64", 2), "MATRIX", tensor_cores=False)
 

@@ -13,6 +13,7 @@ from kstat._points import FORMULAS, Operation, Points
 UNROLLED_FEATURES = 16  # wider points share one compiled loop
 TENSOR_FEATURES = 6  # from here the expansion beats subtracting
 OWNER_THREADS = 128
+MAX_METRICS = 40  # each is a tile in registers, and lengthens the compilation
 
 
 class MetricShape(NamedTuple):
@@ -69,6 +70,11 @@ def shape_of(
             expand = tensor_cores and products and d >= TENSOR_FEATURES and reduction != "PAIRED"
             features = d if d <= UNROLLED_FEATURES else 0
             metrics.append(MetricShape(step.operation, features, weighted, expand, step.smooth))
+    if len(metrics) > MAX_METRICS:
+        raise ValueError(
+            f"this kernel is made of {len(metrics)} distances, and a GPU runs at most "
+            f"{MAX_METRICS} (circle kernels and Sinc take one a column); use device='cpu'"
+        )
     steps = tuple((step.operation, step.argument) for step in points.steps)
     return Shape(points.dtype == np.float32, tuple(metrics), steps, reduction, tuple(sums))
 

@@ -9,7 +9,13 @@ import numpy as np
 
 from kstat._input import Table
 from kstat._points import Operation, Points
-from kstat.kernels._base import Kernel, check_positive, numeric_values
+from kstat.kernels._base import (
+    Kernel,
+    check_per_column,
+    check_positive,
+    numeric_values,
+    spread_over_columns,
+)
 from kstat.kernels._median import fitting_rows, median_distance, representative_rows
 
 LOG2_E = math.log2(math.e)
@@ -25,15 +31,8 @@ class Radial(Kernel):
     _metric: ClassVar[Operation] = Operation.SQUARED
 
     def __post_init__(self) -> None:
-        if self.bandwidth is None:
-            return
-        if np.ndim(self.bandwidth) == 0:
-            single = (
-                self.bandwidth[()] if isinstance(self.bandwidth, np.ndarray) else self.bandwidth
-            )
-            self._set(bandwidth=check_positive("bandwidth", single))
-        else:
-            self._set(bandwidth=tuple(check_positive("bandwidth", b) for b in self.bandwidth))
+        if self.bandwidth is not None:
+            self._set(bandwidth=check_per_column("bandwidth", self.bandwidth))
 
     @property
     def characteristic(self) -> bool:
@@ -60,12 +59,7 @@ class Radial(Kernel):
         """The metric of factor · rows / σ."""
         bandwidth = self.bandwidth
         if isinstance(bandwidth, tuple):
-            if len(bandwidth) != table.n_columns:
-                raise ValueError(
-                    f"bandwidth has {len(bandwidth)} values, but {table.label} has "
-                    f"{table.n_columns} columns; give one number, or one for each column"
-                )
-            bandwidth = np.array(bandwidth)
+            bandwidth = np.array(spread_over_columns("bandwidth", bandwidth, table))
         values = numeric_values(table, self)
         return Points.metric(self._metric, values, factor / bandwidth, smooth=smooth)
 
