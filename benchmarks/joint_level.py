@@ -1,4 +1,4 @@
-"""How often `dhsic_test` rejects, with and without dependence. Prints a Markdown table.
+"""How often `dhsic_test` rejects a true null. Prints a Markdown table.
 
 python benchmarks/joint_level.py --runs 200
 """
@@ -9,17 +9,10 @@ import numpy as np
 
 import kstat
 
-
-def interaction(g, n):
-    x, y, noise = g.normal(size=(3, n))
-    return x, y, noise + 5 * np.sign(x * y) / np.sqrt(n)
-
-
 CASES = {
     "independent: 3 normal": lambda g, n: g.normal(size=(3, n)),
     "independent: 5 Cauchy": lambda g, n: g.standard_cauchy((5, n)),
     "independent: 3 flags, 5%": lambda g, n: g.random((3, n)) < 0.05,
-    "dependent, though each pair is not": interaction,
 }
 
 

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 import kstat
-from kstat.kernels import Auto, Distance
+from kstat.kernels import Auto, Linear
 
 LEVELS = (0.05, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 PAIRED_COLUMNS = 700
@@ -57,7 +57,7 @@ CASES = [
     ("normal", 100, normal, {}),
     ("normal", 20, normal, {}),
     ("normal", 8, normal, {}),
-    ("Cauchy, `Distance()`", 300, cauchy, {"kernel": Distance()}),
+    ("Cauchy, `Linear()`", 200, cauchy, {"kernel": Linear()}),
     ("flags, 50%", 40, flags(0.5), {}),
     ("flags, 10%", 1000, flags(0.1), {}),
     ("flags, 1%", 1000, flags(0.01), {}),
@@ -96,10 +96,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1_000_000, help="tests in each row, at least")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rows", type=int, nargs="+", default=range(len(CASES)), help="from 0")
     arguments = parser.parse_args()
     print("| Columns | Rows | Tests | " + " | ".join(f"{level:g}" for level in LEVELS) + " |")
     print("|---" * (3 + len(LEVELS)) + "|")
-    for number, (name, rows, draw, options) in enumerate(CASES):
+    for number in arguments.rows:
+        name, rows, draw, options = CASES[number]
         g, found = np.random.default_rng([arguments.seed, number]), np.zeros(0)
         while len(found) < arguments.runs:
             found = np.append(found, pvalues(g, rows, draw, options, arguments.runs - len(found)))

@@ -118,6 +118,13 @@ def test_level_in_the_tail(g, kind):
     assert_level(result.pvalue, (0.01, 1e-3, 1e-4, 1e-5))
 
 
+def test_outliers_under_an_unbounded_kernel(g):
+    # U-centring hides each column's largest value, and the next largest share a row by chance.
+    x = g.normal(size=(200, 2))
+    x[0, 0], x[1, 1], x[2:4] = 1e6, 1e6, 300
+    assert screen.independence(x, kernel=Linear()).pvalue[0] > 1 / 200**2
+
+
 def test_level_and_power_of_two_samples(g):
     x, y = g.standard_cauchy((2, 100, 1500))
     assert_level(screen.two_sample(x[:15], y).pvalue, (0.05, 0.01, 1e-3))

@@ -120,7 +120,7 @@ class _SideBySide(Kernel):
         for kernel, variable in zip(self.kernels, self.variables, strict=True):
             values = table.values[:, start : (start := start + variable.n_columns)]
             parts.append(kernel._embed(variable._replace(values=values)))
-        return math.prod(parts[1:], start=parts[0])  # type: ignore[call-overload]
+        return math.prod(parts[1:], start=parts[0])
 
 
 def _chain(

@@ -35,6 +35,7 @@ class Column(NamedTuple):
     groups: Array
     scale: float = 1.0
     labels: Array | None = None
+    bounded: bool = True  # known to be, so that no outlier can dwarf the other rows
 
     @property
     def complete(self) -> bool:
@@ -158,4 +159,5 @@ class Coder:
             features = _features(kernel, fitted_on._replace(values=levels[:, None]), sizes)
             if shared:
                 self._untied[key] = features
-        return Column(codes, sizes, features, groups.astype(np.int32))
+        bounded = isinstance(self.kernel, Auto)
+        return Column(codes, sizes, features, groups.astype(np.int32), bounded=bounded)

@@ -106,8 +106,9 @@ def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
     left, right = np.where(swap, right, left), np.where(swap, left, right)
     n_rows, product, diagonals, *traces = sums("products", left, right)
     n = np.maximum(n_rows, 4)
-    left_squares, left_top, left_cubes = _shape(n, traces[0], sums.powers(left, right))
-    right_squares, right_top, right_cubes = _shape(n, traces[1], sums.powers(right, left))
+    left_powers, right_powers = sums.powers(left, right), sums.powers(right, left)
+    left_squares, left_top, left_cubes = _shape(n, traces[0], left_powers)
+    right_squares, right_top, right_cubes = _shape(n, traces[1], right_powers)
     live = np.flatnonzero((n_rows >= 4) & (left_squares > 0) & (right_squares > 0))
     gamma, alignment = np.where(n_rows >= 4, 0.0, np.full((2, len(n)), np.nan))
     gamma[live] = _u_product(n, product, diagonals, traces[0] * traces[1])[live]
@@ -117,6 +118,12 @@ def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
     deviations = np.array([permutation_deviation(int(size), 1.0, 1.0) for size in sizes])
     z = alignment[live] / deviations[size_of]
     shrunk, far = z.copy(), z > CORRECTED_FROM
+    # The rate is that of the biased statistic. An outlier can rule that one while the unbiased one
+    # rests on other rows, so there z may not pass its biased counterpart.
+    bounded = np.array([column.bounded for column in columns])
+    biased = ((n - 1) * product - traces[0] * traces[1])[live]
+    biased /= np.sqrt(2 * left_powers[0, live]) * np.sqrt(right_powers[0, live])
+    np.minimum(z, biased, out=shrunk, where=far & ~(bounded[left] & bounded[right])[live])
     shrunk[far] *= sums("rates", left[live[far]], right[live[far]])[0]
     shrunk[far] = np.maximum(shrunk[far], CORRECTED_FROM)
     tail = log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
