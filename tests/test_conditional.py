@@ -227,7 +227,9 @@ def test_constant_columns_precision_and_other_kernels(g):
     )
     single = (v.astype("f4") for v in (x, y, z))
     assert conditional_test(*single).log_pvalue == pytest.approx(expected, 1e-3)
-    for kernel in (Linear(), Distance(), Laplacian(), Custom(lambda a, b: (1 + a @ b.T) ** 2)):
+    assert conditional_test(1e50 * x, 1e20 * (x + y), z > 0, kernel=Linear()).pvalue < 1e-3
+    custom = Custom(lambda a, b: (1 + a @ b.T) ** 2)
+    for kernel in (Linear(), Distance(), Laplacian(), Gaussian(1e4), custom):
         assert conditional_test(x, x + y, z, kernel=kernel).pvalue < 1e-4
 
 

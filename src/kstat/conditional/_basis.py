@@ -40,7 +40,9 @@ class Basis(NamedTuple):
     def choose(candidates: Points, rank: int, tolerance: float) -> "Basis":
         """Greedy pivots reach the edges of the data, where a regression needs them most."""
         block = _door.matrix(candidates, candidates)[0]
-        factor = greedy_cholesky(block, tolerance * np.diagonal(block).max(), rank)
+        # A very wide kernel is nearly constant, and the tolerance must apply to what varies.
+        size, spread = block.max(), (block.diagonal() + block[0, 0] - 2 * block[0]).max()
+        factor = greedy_cholesky(block, max(tolerance * min(size, spread), 1e-13 * size), rank)
         return Basis(candidates[factor.pivots], factor.whitening())
 
     def __call__(self, rows: Points) -> Array:

@@ -46,6 +46,12 @@ class _Sums(NamedTuple):
         return _Sums(norms, trace, fourth, centred * informs)
 
 
+def _in_range(values: Array) -> tuple[Array, float]:
+    """In a unit in which their eighth powers neither overflow nor vanish."""
+    unit = float(np.abs(values[0]).max()) or 1.0
+    return (values, 1.0) if 1e-6 < unit < 1e6 else (values / unit, unit)
+
+
 def _covariances(a: Array, b: Array, strata: Strata) -> tuple[Array, Array]:
     """That of ΣC[s] under permutations; and [side, stratum], the squared norms of the scatters."""
     p, q = len(a), len(b)
@@ -89,6 +95,7 @@ def judge_strata(
 ) -> Verdict:
     """Without `rng`, a statistic that would have to be permuted counts for nothing."""
     sizes, n = strata.sizes, a.shape[1]
+    (a, unit_a), (b, unit_b) = _in_range(a), _in_range(b)
     m, scale = np.maximum(sizes, HSIC_ROWS), 1 / np.maximum(sizes - 1, 1)
     pooled, squares = _covariances(a, b, strata)
     x, y = _Sums.of(a, squares[0], strata), _Sums.of(b, squares[1], strata)
@@ -109,7 +116,7 @@ def judge_strata(
     job = StratifiedProduct(a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms)
     resampler = Resampler(job, n, [np.arange(n)], n * (len(a) * len(b) + 8.0))
     observed = float(resampler.observed()[0] + constant)
-    z, pairs = observed / math.sqrt(variance), n * (n - 1.0)
+    z, pairs = observed / math.sqrt(variance), n * (n - 1.0) / (unit_a * unit_b) ** 2
     if isinstance(null, Spectral) or (null is None and _is_near_limit(x, y, sizes, informs)):
         law = _limit_law(pooled, own_squares, weight - 1, variance)
         return Verdict.from_tail(observed / pairs, law.log_tail(z), Spectral(), z=z)
