@@ -238,6 +238,12 @@ def test_a_rare_flag_is_not_lost_to_a_subsample(g):
     assert conditional_test(flag, z + 3 * flag + g.normal(size=20_000), z).pvalue < 0.001
 
 
+def test_rows_beside_a_spike_in_z_still_count(g):
+    x, noise, z = g.normal(size=(3, 600))
+    z[100:] = 0
+    assert conditional_test(x, 2 * x * (z != 0) + noise, z).pvalue < 0.001
+
+
 def test_missing_cells(g):
     x, y, z = continuous(g, 300)
     z[::10, 0] = np.nan

@@ -17,9 +17,16 @@ from kstat.kernels import Auto
 MAX_INDICATORS = 16  # a column with more categories becomes strata
 MAX_COORDINATES = 256
 ROWS_PER_CELL = 4  # numbers that repeat this often are treated as categories too
+LONE_SHARE = 0.05  # unless more rows than this would be alone, as beside a spike at zero
 WEIGHTS = 7  # with four components each for x and y, the test then has 128 terms
 MIN_CELLS, MIN_CELL_ROWS = 4, 100  # from which the other categories get a curve each
 RUN = 8  # rows of a subsample that come from one stratum together
+
+
+def _repeats(codes: Array) -> bool:
+    """Whether comparing only equal rows loses little."""
+    n, sizes = len(codes), np.bincount(codes)
+    return len(sizes) * ROWS_PER_CELL <= n and int((sizes == 1).sum()) <= LONE_SHARE * n
 
 
 class Given:
@@ -37,8 +44,7 @@ class Given:
         varying = [k for k, count in enumerate(distinct) if count > 1]
         categories = [k for k in varying if k in z.coded]
         self.is_discrete = categories == varying or (
-            max(distinct) * ROWS_PER_CELL <= n
-            and (codes_of(table, varying).max() + 1) * ROWS_PER_CELL <= n
+            max(distinct) * ROWS_PER_CELL <= n and _repeats(codes_of(table, varying))
         )
         self.many = [k for k in categories if distinct[k] > MAX_INDICATORS]
         absorbed = varying if self.is_discrete else self.many
@@ -107,7 +113,6 @@ class Given:
         rows = np.lexsort((keys, codes))
         if len(rows) > count:
             # Single rows would each be alone in their stratum, and tell nothing.
-            rows = rows[
-                (RUN * spaced(len(rows) // RUN, count // RUN)[:, None] + range(RUN)).ravel()
-            ]
+            starts = RUN * spaced(len(rows) // RUN, count // RUN)
+            rows = rows[np.add.outer(starts, np.arange(RUN)).ravel()]
         return rows, Strata.of(codes[rows])
