@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from kstat import _cpu
+from kstat import _cpu, _dask
 from kstat._device import on_gpu
 
 
@@ -14,4 +14,6 @@ def cuda() -> ModuleType:
 
 
 def engine_for(array: Any) -> ModuleType:
+    if _dask.in_dask(array):
+        return _dask
     return cuda() if on_gpu(array) else _cpu

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from kstat import _cpu
+from kstat._dask import in_dask
 from kstat._device import on_gpu
 from kstat._engines import cuda
 from kstat._options import progress_bar, require_memory, settings
 from kstat._points import Array, Moment, Points
-from kstat.gram import _routes
+from kstat.gram import _panels, _routes
 
 matmul = _cpu.matmul
 
@@ -24,6 +25,10 @@ def uses_gpu(array: Array) -> bool:
 
 def _engine(points: Points) -> Any:
     return cuda() if uses_gpu(points.arrays[0]) else _routes
+
+
+def _in_dask(*sides: Points) -> bool:
+    return any(in_dask(side.arrays[0]) for side in sides)
 
 
 def _finite(sums: Array) -> Array:
@@ -53,13 +58,15 @@ def _everything(rows: Points, columns: Points | None) -> Array:
 
 def matrix(rows: Points, columns: Points) -> Array:
     """[output, i, j]: the values themselves. Keep one side short."""
-    return _finite(_engine(rows).matrix(rows, columns))
+    engine = _panels if _in_dask(rows, columns) else _engine(rows)
+    return _finite(engine.matrix(rows, columns))
 
 
 def paired(rows: Points, columns: Points) -> Array:
     """[output, i]: k(rows[i], columns[i]). Either side may be a strided slice, at no cost."""
     assert len(rows) == len(columns)
-    return _finite(_engine(rows).paired(rows, columns))
+    engine = _panels if _in_dask(rows, columns) else _engine(rows)
+    return _finite(engine.paired(rows, columns))
 
 
 def group_sums(
@@ -72,9 +79,12 @@ def group_sums(
     column_sizes = sizes if column_sizes is None else column_sizes
     require_memory(16.0 * rows.n_outputs * len(sizes) * len(column_sizes), "the table of sums")
     other = rows if columns is None else columns
-    with progress_bar("kernel sums") as report:
-        regions = _everything(rows, columns)
-        sums = _engine(rows).group_sums(rows, other, regions, sizes, column_sizes, report)
+    regions = _everything(rows, columns)
+    if _in_dask(rows, other):
+        sums = _panels.group_sums(rows, other, regions, sizes, column_sizes)
+    else:
+        with progress_bar("kernel sums") as report:
+            sums = _engine(rows).group_sums(rows, other, regions, sizes, column_sizes, report)
     return _finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
 
 
@@ -99,5 +109,7 @@ def moments(
     for moment in wanted:
         assert columns is None or not moment.mirrored
         assert moment.weights is None or moment.weights.shape == (len(rows),)
+    if _in_dask(rows, other):
+        return _finite(_panels.moments(rows, other, regions, wanted))
     with progress_bar("kernel sums") as report:
         return _finite(_engine(rows).moments(rows, other, regions, wanted, report))

@@ -15,7 +15,7 @@ _FEW_DIFFERING = 16
 def fitting_rows(tables: Sequence[Table]) -> Table:
     total = sum(table.n_rows for table in tables)
     if total <= FIT_ROWS:
-        return pool(tables)
+        return pool(tables).gathered()
     # One row from each stretch, at a fixed random place, so that no period in the data is hit.
     edges = np.arange(FIT_ROWS + 1) * total // FIT_ROWS
     return pool(tables, np.random.default_rng(0).integers(edges[:-1], edges[1:]))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -87,6 +88,12 @@ def _fit_column(values: Array, counts: Array) -> tuple[Array, Array, tuple[float
     return knots, scores, (0.0, (knots[high] - knots[low]) / (scores[high] - scores[low]))
 
 
+def _split_off_rare(column: int, usual: float, dtype: Any, chunk: Table) -> tuple[int, Array]:
+    """How many cells hold the usual value, and the others that are not missing."""
+    cells = chunk.columns([column]).floats()[:, 0].astype(dtype, copy=False)
+    return int(np.count_nonzero(cells == usual)), cells[(cells != usual) & (cells == cells)]
+
+
 def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[Array, Array]:
     """A column's distinct values and counts, from `sample` unless that could miss a rare flag."""
     cells = sample.floats()[:, column]
@@ -95,11 +102,9 @@ def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[A
     if not is_subsample or (len(values) and counts.max() < DOMINANT_SHARE * counts.sum()):
         return values, counts
     usual = float(values[counts.argmax()]) if len(values) else 0.0
-    rare, n_usual = [], 0
-    for chunk in (chunk for table in tables for chunk in table.chunks()):
-        cells = chunk.columns([column]).floats()[:, 0].astype(cells.dtype, copy=False)
-        n_usual += int(np.count_nonzero(cells == usual))
-        rare.append(cells[(cells != usual) & (cells == cells)])
+    split = functools.partial(_split_off_rare, column, usual, cells.dtype)
+    usual_counts, rare = zip(*(part for table in tables for part in table.scan(split)), strict=True)
+    n_usual = sum(usual_counts)
     values, counts = map(to_host, np.unique(np.concatenate(rare), return_counts=True))
     if not n_usual:
         return values, counts

@@ -1,0 +1,178 @@
+"""Turn one array, list, tensor or data frame into a `Table`."""
+
+import decimal
+import hashlib
+import numbers
+from typing import Any
+
+import numpy as np
+
+from kstat import _dask
+from kstat._device import on_gpu, to_gpu
+from kstat._points import Array
+from kstat._table import Table
+
+GATHERED_BYTES = 2**28  # of a Dask array, by a call that works in one process
+
+
+def _label_code(label: object) -> float:
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
+    return float(int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 12)
+
+
+def _encode_labels(cells: list[Any]) -> Array:
+    codes = {cell: np.nan if cell is None else _label_code(cell) for cell in set(cells)}
+    return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells))
+
+
+def _refuse_type(where: str, kind: object) -> TypeError:
+    return TypeError(
+        f"{where} holds {kind}, which kstat cannot compare. Use numbers, strings or categories: "
+        "convert dates to numbers, and split complex or nested values into columns"
+    )
+
+
+def _read_cells(cells: list[Any], where: str) -> tuple[Array, bool]:
+    """A column of Python objects, and whether it is categorical. None and NaN are missing."""
+    numeric = (numbers.Real, decimal.Decimal, np.bool_)
+    kinds = set(map(type, cells)) - {type(None)}
+    missing_kinds = {kind for kind in kinds if kind.__name__ == "NAType"}
+    for kind in kinds - missing_kinds:
+        if not issubclass(kind, (str, bytes, *numeric)):
+            raise _refuse_type(where, f"{kind.__name__} values")
+    if not all(issubclass(kind, (str, bytes)) for kind in kinds):
+        cells = [None if type(cell) in missing_kinds or cell != cell else cell for cell in cells]
+    text = next((row for row, cell in enumerate(cells) if isinstance(cell, (str, bytes))), None)
+    if text is None:
+        return np.array([np.nan if cell is None else cell for cell in cells], np.float64), False
+    if any(issubclass(kind, numeric) for kind in set(map(type, cells))):
+        raise TypeError(
+            f"{where} mixes numbers with text, such as {cells[text]!r} in row {text}; "
+            "make it all numbers or all strings"
+        )
+    return _encode_labels(cells), True
+
+
+def _read_series(series: Any, where: str) -> tuple[Array, bool]:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_temporal() or dtype.is_nested():
+        raise _refuse_type(where, f"{dtype} values")
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        values = series.to_numpy()
+        if values.dtype.kind in "biuf":
+            return values, False
+    cells = series.to_list()
+    for row in np.flatnonzero(series.is_null().to_numpy()):
+        cells[row] = None
+    if dtype in (nw.Categorical, nw.Enum) and any(cell is not None for cell in cells):
+        return _encode_labels(cells), True
+    return _read_cells(cells, where)
+
+
+def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> Table:
+    if not read:
+        raise ValueError(f"{label} has no columns")
+    single = all(column.dtype.kind == "f" and column.itemsize <= 4 for column, _ in read)
+    values = np.stack([column for column, _ in read], axis=1, dtype="f4" if single else "f8")
+    return Table(values, label, names, tuple(k for k, (_, coded) in enumerate(read) if coded))
+
+
+def _read_frame(data: Any, label: str) -> Table | None:
+    import narwhals as nw
+
+    frame = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{label} is a lazy table; collect it first")
+    if isinstance(frame, nw.Series):
+        return _assemble([_read_series(frame, label)], label)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    names = tuple(frame.columns)
+    read = [_read_series(frame.get_column(name), f"column {name!r} of {label}") for name in names]
+    return _assemble(read, label, names)
+
+
+def _as_array(data: Any, label: str) -> Array:
+    if isinstance(data, np.ma.MaskedArray):
+        if data.dtype.kind not in "biuf":
+            return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
+        return np.asarray(np.where(data.mask, np.nan, data.data) if data.mask.any() else data.data)
+    if isinstance(data, (list, tuple)) and data and _is_dask_collection(data[0]):
+        raise TypeError(f"{label} is a list of Dask collections; join them with dask.array.stack")
+    if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
+        data = data.detach()
+        data = data.float() if str(data.dtype).endswith("bfloat16") else data
+    if on_gpu(data):
+        return to_gpu(data)
+    try:
+        values = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{label} is not a rectangular table: {error}") from None
+    # NumPy turns the numbers in a list of mixed rows into strings.
+    mixed = values.dtype.kind in "US" and not isinstance(data, np.ndarray)
+    return np.array(data, dtype=object) if mixed else values
+
+
+def _is_dask_collection(data: Any) -> bool:
+    # xarray has the method whatever it wraps.
+    return hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None
+
+
+def _gather_small(values: Array, label: str) -> Array:
+    if values.nbytes > GATHERED_BYTES:
+        raise ValueError(
+            f"{label} is a Dask array of {values.nbytes / 1e9:,.1f} GB, but this call works in "
+            f"one process; pass fewer rows, or its .compute() if that fits in memory. mmd2, hsic, "
+            "cka, mmd_test and hsic_test take it as it is, with method 'exact', 'nystrom' or 'auto'"
+        )
+    return _dask.gathered(values)
+
+
+def _encode_block(block: Array) -> Array:
+    return _encode_labels(block.ravel().tolist()).reshape(block.shape)
+
+
+def _encode_in_dask(table: Table) -> Table:
+    """Codes are hashes of the labels, so the blocks agree on them."""
+    if table.values.dtype.kind not in "US":
+        raise TypeError(
+            f"{table.label} is a Dask array of Python objects; convert it with astype(float), "
+            "or for labels with a fixed-width string type such as astype('U32')"
+        )
+    codes = _dask.map_rows(table.values, _encode_block, table.n_columns, np.float64)
+    return table._replace(values=codes, categorical=tuple(range(table.n_columns)))
+
+
+def read_table(data: Any, label: str, dask: bool = False) -> Table:
+    """A Dask array stays one if `dask`. Otherwise a small one is computed, and a large refused."""
+    if type(data) is np.ndarray:
+        values = data
+    elif _is_dask_collection(data):
+        values = _dask.accept(data, label)
+        values = values if dask else _gather_small(values, label)
+    elif not isinstance(data, (np.ndarray, list, tuple)) and (frame := _read_frame(data, label)):
+        return frame
+    else:
+        values = _as_array(data, label)
+    if values.ndim == 0:
+        raise TypeError(f"{label} must be a dense array, list or table, not {type(data).__name__}")
+    if values.ndim > 2:
+        raise ValueError(
+            f"{label} has shape {values.shape}; make it rows by columns, "
+            f"for example with {label}.reshape(len({label}), -1)"
+        )
+    table = Table(values[:, None] if values.ndim == 1 else values, label)
+    if table.n_columns == 0:
+        raise ValueError(f"{label} has no columns")
+    if values.dtype.kind in "biuf":
+        return table
+    if values.dtype.kind not in "OUST":
+        raise _refuse_type(label, f"{values.dtype} values")
+    if _dask.in_dask(values):
+        return _encode_in_dask(table)
+    cells = table.values.T.tolist()
+    return _assemble([_read_cells(cell, table.describe(k)) for k, cell in enumerate(cells)], label)
