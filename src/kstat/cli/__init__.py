@@ -1,0 +1,40 @@
+"""The `kstat` command.
+
+_arguments   the options
+_commands    which library calls answer each command
+_report      the verdict as text or JSON
+_samples     from files and column names to checked arrays
+_files       .npy and Parquet, and what every kind of file offers
+_text        CSV and TSV: the header, and rows that do not fit it
+_cells       what a cell of text means
+"""
+
+import sys
+from collections.abc import Sequence
+
+import kstat
+from kstat.cli import _commands
+from kstat.cli._arguments import parse
+
+__all__ = ["main"]
+
+# Python exits with 1 on a crash, so that code cannot mean "rejected".
+FAILED, REJECTED, INTERRUPTED = 2, 3, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, or those of the process, and return its exit code."""
+    arguments = parse(argv)
+    run = _commands.two_sample if arguments.command == "two-sample" else _commands.independence
+    try:
+        with kstat.options(threads=arguments.threads, progress=sys.stderr.isatty()):
+            report = run(arguments)
+        text = report.json() if arguments.json else report.text()
+        encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe may lack a column's letters
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError) as error:
+        print(f"kstat: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return REJECTED if arguments.fail_on_reject and report.rejected else 0

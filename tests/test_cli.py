@@ -1,0 +1,263 @@
+"""The command against the library call, its output and its exit codes."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import kstat
+from kstat.cli import main
+from kstat.kernels import Auto
+
+pytest.importorskip("duckdb")
+pytestmark = pytest.mark.cpu_only
+
+
+@pytest.fixture
+def frames(g, tmp_path, monkeypatch):
+    """Two tables that differ in `weight`, saved as a.csv and b.csv in the working folder."""
+    monkeypatch.chdir(tmp_path)
+    tables = []
+    for name, shift in (("a", 0), ("b", 2)):
+        height, noise = g.normal(size=(2, 80)).round(3)
+        columns = {"height": height, "weight": (height**2 + noise / 4 + shift).round(3)}
+        labels = {"site": g.choice(["north", "south", "east"], 80), "code": g.integers(5, size=80)}
+        tables.append(pd.DataFrame(columns | labels | {"flag": g.random(80) < 0.5}))
+        tables[-1].to_csv(f"{name}.csv", index=False)
+    return tables
+
+
+@pytest.fixture
+def run(capsys):
+    def result(*arguments):
+        assert main([*map(str, arguments), "--json"]) == 0
+        printed = capsys.readouterr()
+        assert not printed.err
+        return json.loads(printed.out, parse_constant=pytest.fail)
+
+    return result
+
+
+@pytest.fixture
+def error(capsys):
+    def message(*arguments):
+        assert main(list(arguments)) == 2
+        printed = capsys.readouterr()
+        assert not printed.out
+        assert printed.err.count("\n") == 1
+        return printed.err
+
+    return message
+
+
+def assert_same(printed, result):
+    assert printed["statistic"] == pytest.approx(result.statistic, rel=1e-9)
+    assert printed["pvalue"] == pytest.approx(result.pvalue, rel=1e-6)
+    assert printed["sample_sizes"] == list(result.sample_sizes)
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], text=True, timeout=120, **options)
+
+
+def test_two_samples_give_the_library_result(frames, run):
+    printed, result = run("two-sample", "a.csv", "b.csv"), kstat.mmd_test(*frames, rng=0)
+    assert_same(printed, result)
+    assert printed.keys() >= result.to_dict().keys()
+    assert printed["confidence_interval"] == pytest.approx(result.confidence_interval())
+    screen = kstat.screen.two_sample(*frames).top(by="alignment")
+    assert [test["column"] for test in printed["screen"]] == screen.column.tolist()
+    assert [test["pvalue"] for test in printed["screen"]] == pytest.approx(screen.pvalue, rel=1e-6)
+    assert printed["screen"][0]["column"] == "weight"
+
+
+def test_options_reach_the_library(frames, run):
+    options = ["--exclude", "WEIGHT,flag", "--categorical", "code", "--seed", 7, "--top", 0]
+    printed = run("two-sample", "a.csv", "b.csv", *options, "--method", "nystrom")
+    kept = [frame[["height", "site", "code"]] for frame in frames]
+    kernel = Auto(categorical="code")
+    assert_same(printed, kstat.mmd_test(*kept, kernel=kernel, method="nystrom", rng=7))
+    assert (printed["categorical"], printed["screen"]) == (["site", "code"], [])
+
+
+def test_independence_gives_the_library_result(frames, run):
+    a = frames[0]
+    printed = run("independence", "a.csv", "--x", "site,height", "--y", "weight")
+    result = kstat.hsic_test(a[["site", "height"]], a.weight, rng=0)
+    assert_same(printed, result)
+    assert printed["alignment"] == pytest.approx(kstat.cka(a[["site", "height"]], a.weight))
+    assert (printed["screen"][0]["column"], printed["screen"][0]["other"]) == ("height", "weight")
+    printed = run("independence", "a.csv", "--x", "height", "--y", "weight", "--given", "site")
+    assert_same(printed, kstat.conditional_test(a.height, a.weight, a.site, rng=0))
+
+
+def test_the_verdict_in_words(frames, capsys):
+    main(["two-sample", "a.csv", "b.csv", "--top", "2"])
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "Rejected: a.csv and b.csv differ (p = 0.0001, alpha = 0.05)"
+    assert f"{kstat.mmd2(*frames):.3g}" in lines[1]
+    assert lines[-2].split()[0] == "weight"
+    main(["independence", "a.csv", "--x", "height", "--y", "code", "--given", "site"])
+    assert capsys.readouterr().out.startswith(
+        "Not rejected: no evidence that code depends on height, given site"
+    )
+
+
+def test_exit_codes(frames):
+    assert main(["two-sample", "a.csv", "b.csv"]) == 0
+    assert main(["two-sample", "a.csv", "b.csv", "--fail-on-reject"]) == 3
+    assert main(["two-sample", "a.csv", "a.csv", "--fail-on-reject"]) == 0
+    assert main(["two-sample", "a.csv", "c.csv", "--fail-on-reject"]) == 2
+    with pytest.raises(SystemExit, match="2"):
+        main(["two-sample", "a.csv", "b.csv", "--alpha", "5"])
+
+
+def test_an_alpha_out_of_reach_is_pointed_out(frames, run):
+    assert "--null spectral" in run("two-sample", "a.csv", "b.csv", "--alpha", 1e-6)["notes"][0]
+    assert run("two-sample", "a.csv", "b.csv", "--alpha", 1e-6, "--null", "spectral")["rejected"]
+
+
+def test_missing_cells_are_counted_kept_or_refused(frames, run, error):
+    frames[1].loc[[3, 4], "height"], frames[1].loc[4, "site"] = np.nan, None
+    frames[1].to_csv("b.csv", index=False, na_rep="NA")
+    printed = run("two-sample", "a.csv", "b.csv")
+    assert_same(printed, kstat.mmd_test(*frames, nan_policy="omit", rng=0))
+    assert (printed["n_omitted"], printed["missing"]) == (2, {"height": 2, "site": 1})
+    printed = run("two-sample", "a.csv", "b.csv", "--nan-policy", "keep")
+    assert_same(printed, kstat.mmd_test(*frames, nan_policy="keep", rng=0))
+    message = error("two-sample", "a.csv", "b.csv", "--nan-policy", "raise")
+    assert "b.csv, line 5: column 'height' has 'NA'" in message
+
+
+def test_parquet_beside_csv_in_another_order(frames, run):
+    frames[1].iloc[:, ::-1].astype({"site": "category"}).set_axis(range(-160, 0, 2)[::-1]).sample(
+        frac=1, random_state=0
+    ).to_parquet("b.parquet")
+    assert_same(run("two-sample", "a.csv", "b.parquet"), kstat.mmd_test(*frames, rng=0))
+
+
+def test_parquet_dates_are_refused_until_excluded(frames, run, error):
+    frames[0].assign(day=pd.date_range("2024-01-01", periods=80)).to_parquet("a.parquet")
+    assert "'day' holds TIMESTAMP" in error("two-sample", "a.parquet", "a.parquet")
+    printed = run("two-sample", "a.parquet", "b.csv", "--exclude", "day")
+    assert_same(printed, kstat.mmd_test(*frames, rng=0))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "i2"])
+def test_npy(g, tmp_path, run, dtype):
+    x, y = (10 * g.normal(size=(2, 60, 6))).astype(dtype)
+    a, b = tmp_path / "a.npy", tmp_path / "b.npy"
+    np.save(a, x)
+    np.save(b, y)
+    assert_same(run("two-sample", a, b), kstat.mmd_test(x, y, rng=0))
+    printed = run("independence", a, "--x", "1..3", "--y", "5,0")
+    assert_same(printed, kstat.hsic_test(x[:, 1:4], x[:, [5, 0]], rng=0))
+
+
+def test_npy_stays_on_disk(g, tmp_path, run, monkeypatch):
+    np.save(path := tmp_path / "a.npy", g.normal(size=(60, 6)))
+    seen, test = [], kstat.mmd_test
+    monkeypatch.setattr(
+        kstat, "mmd_test", lambda x, y, **rest: seen.append(x) or test(x, y, **rest)
+    )
+    run("two-sample", path, path, "--exclude", "0")
+    assert not seen[0].flags.owndata
+    assert not seen[0].flags.writeable
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_odd_paths_and_names_stay_text(frames, run, tmp_path, suffix):
+    folder = tmp_path / "height=1"
+    folder.mkdir()
+    name = 'it\'s a "name", (really); --'
+    frame = frames[0].rename(columns={"weight": name})
+    for table, stem in ((frame, "it's [ab] {c}"), (frame[:9], "it's a {c}")):
+        save = table.to_csv if suffix == ".csv" else table.to_parquet
+        save(folder / (stem + suffix), index=False)
+    path = folder / ("it's [ab] {c}" + suffix)
+    printed = run("independence", path, "--x", "height", "--y", name, "--na", "it's")
+    assert_same(printed, kstat.hsic_test(frame.height, frame[name], rng=0))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("two-sample a.csv c.csv", "c.csv does not exist"),
+        ("two-sample a.csv .", "is a folder"),
+        ("two-sample a.csv b.csv --exclude wieght", "did you mean 'weight'?"),
+        ("two-sample a.csv b.csv --exclude height..flag", "no column of a.csv is left"),
+        ("two-sample a.csv b.csv --method fast", "choose from"),
+        ("two-sample a.csv b.csv --threads 0", "threads must be"),
+        ("two-sample a.csv fewer.csv", "only a.csv has site"),
+        ("two-sample a.csv one.csv", "at least 2"),
+        ("two-sample a.csv hollow.csv", "'code' is missing in every row"),
+        ("two-sample a.csv words.csv", "--categorical code"),
+        ("two-sample a.csv cube.npy", "rows by columns"),
+        ("two-sample a.csv objects.npy", "numpy.save"),
+        ("two-sample a.csv text.npy", "numpy.save"),
+        ("two-sample a.csv infinite.npy", "matched by position"),
+        ("two-sample infinite.npy infinite.npy", "row 2: column '0' has inf"),
+        ("two-sample a.csv text.parquet", "whole Parquet file"),
+        ("two-sample a.csv text.xlsx", "save it as CSV"),
+        ("two-sample a.csv text.csv.gz", "cannot read text.csv.gz"),
+        ("independence a.csv --x height --y height", "only one of"),
+    ],
+)
+def test_mistakes_get_one_line(frames, error, tmp_path, arguments, expected):
+    b = frames[1]
+    tables = {"fewer": b.drop(columns="site"), "one": b[:1], "hollow": b.assign(code=np.nan)}
+    for name, table in (tables | {"words": b.assign(code="none")}).items():
+        table.to_csv(f"{name}.csv", index=False)
+    arrays = {"cube": np.ones((4, 4, 4)), "objects": [None, 1], "infinite": [0, np.inf, 1]}
+    for name, array in arrays.items():
+        np.save(name, array)
+    for suffix in ("npy", "parquet", "xlsx", "csv.gz"):
+        (tmp_path / f"text.{suffix}").write_text("height,weight\n1,2\n")
+    assert expected in error(*arguments.split())
+
+
+def test_a_missing_extra_is_named(frames, error, monkeypatch):
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    assert 'pip install "kstat[cli]"' in error("two-sample", "a.csv", "b.csv")
+
+
+def test_duckdb_fetches_no_extensions(frames):
+    from kstat.cli._arguments import parse
+    from kstat.cli._samples import open_file
+
+    connection = open_file("a.csv", parse(["two-sample", "a.csv", "b.csv"])).connection
+    for setting in ("autoinstall_known_extensions", "autoload_known_extensions"):
+        assert connection.execute("SELECT current_setting(?)", [setting]).fetchone() == (False,)
+
+
+def test_importing_kstat_loads_none_of_it():
+    script = "import kstat, sys; sys.exit('kstat.cli' in sys.modules or 'duckdb' in sys.modules)"
+    assert python("-c", script).returncode == 0
+
+
+def test_as_a_module_with_a_bar_on_a_terminal(frames):
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    arguments = ["-m", "kstat", "two-sample", "a.csv", "b.csv", "--json", "--fail-on-reject"]
+    done = python(*arguments, stdout=subprocess.PIPE, stderr=terminal)
+    os.set_blocking(screen, False)
+    shown = os.read(screen, 2**16)
+    os.close(terminal)
+    os.close(screen)
+    assert b"100%" in shown
+    assert (done.returncode, json.loads(done.stdout)["rejected"]) == (3, True)
+
+
+def test_wine_and_penguins_as_they_are(data, run):
+    paths = [data / f"winequality-{colour}.csv" for colour in ("red", "white")]
+    wines = [pd.read_csv(path, sep=";") for path in paths]
+    assert_same(run("two-sample", *paths), kstat.mmd_test(*wines, rng=0))
+    birds = pd.read_csv(data / "penguins.csv")
+    printed = run("independence", data / "penguins.csv", "--x", "body_mass_g", "--y", "sex")
+    assert_same(printed, kstat.hsic_test(birds.body_mass_g, birds.sex, nan_policy="omit", rng=0))
+    assert printed["n_omitted"] == 11
