@@ -35,11 +35,11 @@ TRUE_NULLS = {
     "100 rows": independent(100),
     "200 rows": independent(200),
     "500 rows": independent(500),
-    "2,000 rows": independent(2000),
+    "1,000 rows": independent(1000),
     "500 rows, 10 columns": independent(500, 0.9, 10),
     "500 rows, coefficient 0": independent(500, 0.0),
     "500 rows, coefficient −.9": independent(500, -0.9),
-    "1,000 rows, coefficient .98": independent(1000, 0.98),
+    "500 rows, coefficient .97": independent(500, 0.97),
 }
 STUDIES = {
     "hsic_test": (

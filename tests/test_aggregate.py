@@ -11,7 +11,7 @@ from kstat._input import read_samples
 from kstat.gram import _door
 from kstat.kernels import Aggregate, Auto, Custom, Distance, Gaussian, Laplacian, Linear
 from kstat.kernels._aggregate import embed_members, side_by_side
-from kstat.methods import Nystrom
+from kstat.methods import Nystrom, _exact_hsic, _exact_mmd
 from kstat.nulls import Permutation
 from kstat.nulls._several import smallest_pvalue
 from kstat.nulls._tail import Spectrum
@@ -186,3 +186,15 @@ def test_refusals(g):
 def test_tail_below_the_support_with_an_empty_weight():
     spectrum = Spectrum(np.array([1.0, -1e-4]), np.array([1.0, 0.0]))
     assert -0.01 < spectrum.log_tail(-0.9) <= 0
+
+
+@pytest.mark.parametrize("test", [kstat.mmd_test, kstat.hsic_test])
+def test_kernels_may_take_faster_routes_one_by_one(g, test, monkeypatch):
+    x, y = g.normal(size=(2, 600))
+    options = {"kernel": Aggregate(Gaussian(1), Gaussian(2), Gaussian(0.3)), "rng": 0}
+    shared = test(x, y + 0.1 * x, **options)
+    for module in (_exact_hsic, _exact_mmd):
+        monkeypatch.setattr(module, "exact_cost", lambda points, *_, **__: points.n_outputs**3)
+    apart = test(x, y + 0.1 * x, **options)
+    assert_close(apart.statistic, shared.statistic)
+    assert apart.details["pvalues"] == pytest.approx(shared.details["pvalues"], rel=1e-6)

@@ -13,8 +13,9 @@ from kstat._input import Table
 from kstat._points import Array, Moment, Points, Total
 from kstat._result import Verdict
 from kstat.gram import _door
+from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
-from kstat.kernels._aggregate import embed_members
+from kstat.kernels._aggregate import embed_members, side_by_side
 from kstat.kernels._choice import centred_points
 from kstat.nulls import Gamma, Permutation, Shift, Spectral, WildBootstrap
 from kstat.nulls._centred import (
@@ -130,6 +131,29 @@ class _Remembered(Centred):
         return self._spectrum
 
 
+def _centre_pairs(
+    parts: Sequence[Points], places: Sequence[tuple[int, int]]
+) -> tuple[list[Centred], list[float]]:
+    """In one pass, unless the pairs can take faster routes one at a time."""
+
+    def cost(points: Points, pairs: Sequence[Sequence[int]]) -> float:
+        cubes = [Total((v, v, v)) for v in sorted({v for pair in pairs for v in pair})]
+        return exact_cost(points, cubes + [Total(tuple(pair)) for pair in pairs])
+
+    if len(places) > 1:
+        joined, outputs = side_by_side(parts)
+        apart = sum(cost(Points.join(parts[a], parts[b]), [(0, 1)]) for a, b in places)
+        # So many tiles outgrow the cache, and take about half as long again as their count says.
+        if apart < 1.5 * cost(joined, [(outputs[a], outputs[b]) for a, b in places]):
+            summaries: dict[int, Centred] = {}
+            gammas = []
+            for a, b in places:
+                (summaries[a], summaries[b]), gamma = centre(parts[a], parts[b])
+                gammas.append(gamma)
+            return [summaries[at] for at in range(len(parts))], gammas
+    return centre_all(parts, places)
+
+
 def _calibrate_pairs(
     pairs: Sequence[tuple[Centred, Centred, float]], null: Any, rng: np.random.Generator
 ) -> Verdict:
@@ -160,7 +184,7 @@ def test(
         null._check_rows(variables[0].n_rows)
     lefts, rights = (embed_members(k, table) for k, table in zip(kernels, variables, strict=True))
     places = list(itertools.product(range(len(lefts)), range(len(lefts), len(lefts + rights))))
-    summaries, gammas = centre_all(lefts + rights, places)
+    summaries, gammas = _centre_pairs(lefts + rights, places)
     if isinstance(null, Shift):
         return shift_test(summaries, places, gammas, null, rng)
     if isinstance(null, WildBootstrap):

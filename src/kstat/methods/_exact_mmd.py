@@ -10,6 +10,7 @@ from kstat._options import require_memory
 from kstat._points import Array, Points
 from kstat._result import Spread, Verdict
 from kstat.gram import _door
+from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
 from kstat.kernels._aggregate import embed_members, members, sharing_distances, side_by_side
 from kstat.kernels._choice import centred_points
@@ -127,7 +128,12 @@ def bin_sums(parts: Sequence[Points], sizes: Array) -> Array:
     sums = np.empty((len(parts), len(sizes), len(sizes)))
     for group in sharing_distances(parts):
         points, outputs = side_by_side([parts[at] for at in group])
-        sums[group] = _door.group_sums(points, sizes)[outputs]
+        apart = sum(exact_cost(parts[at], groups=len(sizes)) for at in group)
+        if len(group) > 1 and apart < exact_cost(points, groups=len(sizes)):
+            # Some can take a faster route alone.
+            sums[group] = [_door.group_sums(parts[at], sizes)[0] for at in group]
+        else:
+            sums[group] = _door.group_sums(points, sizes)[outputs]
     return sums
 
 

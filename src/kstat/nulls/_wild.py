@@ -22,7 +22,7 @@ from kstat.nulls._shift import Pairs, tie_tolerance
 BINS = 512
 BATCH = 2048
 LENGTH_MEMORIES = 6.0
-SHORTEST, LONGEST = 1 / 128, 1 / 16  # of the series
+SHORTEST, LONGEST = 1 / 128, 1 / 12  # of the series
 
 
 def _double_centred(variable: Centred) -> Points:
@@ -39,7 +39,9 @@ def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
     remembered = memory([left.points, right.points])
     if remembered > LONGEST * n:
         warn_too_short(null, n, remembered)
-    return math.ceil(min(max(LENGTH_MEMORIES * remembered, SHORTEST * n), LONGEST * n))
+    # A short series hides much of its memory in noise, so any sign of one adds a few rows.
+    wanted = LENGTH_MEMORIES * remembered + 4 * min(remembered, 1)
+    return math.ceil(min(max(wanted, SHORTEST * n), LONGEST * n))
 
 
 def _bumps(edges: Array, length: int) -> Array:
