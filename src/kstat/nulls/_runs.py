@@ -8,12 +8,13 @@ import numpy as np
 from kstat._points import Array, Points
 from kstat.nulls._bins import Bins
 from kstat.nulls._kinds import MAX_BINS
-from kstat.nulls._series import MIN_BLOCKS, BlockPermutation, memory, warn_too_short
+from kstat.nulls._series import MIN_BLOCKS, BlockPermutation, hidden_memory, memory, warn_too_short
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
-FEWEST_BLOCKS = 6  # two samples then have 462 different splits
+FEWEST_BLOCKS = 5  # two samples then have 126 different splits
 GAP_MEMORIES = 2.0
 PERIOD_MEMORIES = 6.0
+TOO_SHORT = 18  # memories in a sample
 
 
 def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, int]:
@@ -21,7 +22,11 @@ def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, 
         return null.length, null.gap
     shortest, stops = int(sizes.min()), np.cumsum(sizes)
     remembered = max(memory([points[b - n : b]]) for n, b in zip(sizes, stops, strict=True))
-    gap = round(GAP_MEMORIES * remembered) if null.gap == "auto" else null.gap
+    gap = (
+        round(GAP_MEMORIES * remembered + hidden_memory(remembered))
+        if null.gap == "auto"
+        else null.gap
+    )
     if null.length != "auto":
         return null.length, min(gap, shortest - MIN_BLOCKS * null.length)
     count = min(
@@ -29,7 +34,7 @@ def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, 
     )
     if null.gap == "auto":
         gap = min(gap, int(shortest / count * 0.7))
-    if shortest < 3 * FEWEST_BLOCKS * remembered:
+    if shortest < TOO_SHORT * remembered:
         warn_too_short(null, shortest, remembered)
     return max(int((shortest + gap) // count) - gap, 1), gap
 

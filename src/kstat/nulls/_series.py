@@ -158,6 +158,11 @@ def memory(series: Sequence[Points]) -> float:
     return float((masses * lags).sum() / (1 + masses.sum()))
 
 
+def hidden_memory(remembered: float) -> float:
+    """Rows to add at any sign of memory, since a short series hides much of it in noise."""
+    return 4 * min(remembered, 1)
+
+
 def warn_too_short(null: Null, rows: int, remembered: float) -> None:
     warnings.warn(
         f"{rows:,} rows are too few for a series that remembers about {remembered:,.0f}, so "

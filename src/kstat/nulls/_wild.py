@@ -15,7 +15,7 @@ from kstat._points import Array, Points
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.nulls._centred import Centred
-from kstat.nulls._series import WildBootstrap, memory, warn_too_short
+from kstat.nulls._series import WildBootstrap, hidden_memory, memory, warn_too_short
 from kstat.nulls._several import smallest_pvalue
 from kstat.nulls._shift import Pairs, tie_tolerance
 
@@ -39,8 +39,7 @@ def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
     remembered = memory([left.points, right.points])
     if remembered > LONGEST * n:
         warn_too_short(null, n, remembered)
-    # A short series hides much of its memory in noise, so any sign of one adds a few rows.
-    wanted = LENGTH_MEMORIES * remembered + 4 * min(remembered, 1)
+    wanted = LENGTH_MEMORIES * remembered + hidden_memory(remembered)
     return math.ceil(min(max(wanted, SHORTEST * n), LONGEST * n))
 
 
