@@ -8,13 +8,12 @@ import numpy as np
 from kstat._points import Array, Points
 from kstat.nulls._bins import Bins
 from kstat.nulls._kinds import MAX_BINS
-from kstat.nulls._series import MIN_BLOCKS, BlockPermutation, hidden_memory, memory, warn_too_short
+from kstat.nulls._series import MIN_BLOCKS, BlockPermutation, hidden_memory, memory, warn_if_short
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
 FEWEST_BLOCKS = 5  # two samples then have 126 different splits
 GAP_MEMORIES = 2.0
 PERIOD_MEMORIES = 6.0
-TOO_SHORT = 18  # memories in a sample
 
 
 def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, int]:
@@ -34,8 +33,7 @@ def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, 
     )
     if null.gap == "auto":
         gap = min(gap, int(shortest / count * 0.7))
-    if shortest < TOO_SHORT * remembered:
-        warn_too_short(null, shortest, remembered)
+    warn_if_short(null, shortest, remembered)
     return max(int((shortest + gap) // count) - gap, 1), gap
 
 

@@ -14,6 +14,7 @@ from kstat.nulls._centred import roughly_centred
 from kstat.nulls._kinds import MAX_BINS, Null
 
 MIN_BLOCKS = 2  # in each sample
+ENOUGH_MEMORIES = 18  # in a series, for its level to be trusted
 
 
 def _check_counts(null: Any, **least: int) -> None:
@@ -163,7 +164,9 @@ def hidden_memory(remembered: float) -> float:
     return 4 * min(remembered, 1)
 
 
-def warn_too_short(null: Null, rows: int, remembered: float) -> None:
+def warn_if_short(null: Null, rows: int, remembered: float) -> None:
+    if rows >= ENOUGH_MEMORIES * remembered:
+        return
     warnings.warn(
         f"{rows:,} rows are too few for a series that remembers about {remembered:,.0f}, so "
         f"{type(null).__name__} may reject too often; use a longer series, or remove its trend "

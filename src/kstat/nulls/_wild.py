@@ -15,7 +15,7 @@ from kstat._points import Array, Points
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.nulls._centred import Centred
-from kstat.nulls._series import WildBootstrap, hidden_memory, memory, warn_too_short
+from kstat.nulls._series import WildBootstrap, hidden_memory, memory, warn_if_short
 from kstat.nulls._several import smallest_pvalue
 from kstat.nulls._shift import Pairs, tie_tolerance
 
@@ -37,8 +37,7 @@ def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
     if null.length != "auto":
         return max(null.length, math.ceil(n / BINS))
     remembered = memory([left.points, right.points])
-    if remembered > LONGEST * n:
-        warn_too_short(null, n, remembered)
+    warn_if_short(null, n, remembered)
     wanted = LENGTH_MEMORIES * remembered + hidden_memory(remembered)
     return math.ceil(min(max(wanted, SHORTEST * n), LONGEST * n))
 
