@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from kstat import kernels
+
 TILE = 512
 
 
@@ -58,6 +60,77 @@ OTHER_KERNELS = {
 }
 
 
+def over_columns(make_tiles, finish=None):
+    """Tiles of a product kernel, from those of each column. Fresh arrays would cost page faults."""
+
+    def make(z, _):
+        first, *rest = (make_tiles(np.ascontiguousarray(column)) for column in z.T)
+        buffers = np.empty((3, TILE**2))
+
+        def tiles(a, b):
+            height, width = a.stop - a.start, b.stop - b.start
+            block, part, spare = (flat[: height * width].reshape(height, width) for flat in buffers)
+            first(a, b, block, spare)
+            for factor in rest:
+                block *= factor(a, b, part, spare)
+            return block if finish is None else finish(block, out=block)
+
+        return tiles
+
+    return make
+
+
+def series(coefficients):
+    """a₀ + 2·Σ aₙ·cos nδ as one matrix product, with no cosine in the tiles."""
+
+    def make(angles):
+        waves = [(a, np.ones_like(angles)) for a in coefficients[:1] if a]
+        for n, a in enumerate(coefficients[1:], 1):
+            waves += [(2 * a, np.cos(n * angles)), (2 * a, np.sin(n * angles))]
+        left, right = np.array([a * w for a, w in waves]), np.array([w for _, w in waves])
+        return lambda a, b, out, _: np.matmul(left[:, a].T, right[:, b], out=out)
+
+    return make
+
+
+def differences(column):
+    left, right = np.c_[column, -np.ones_like(column)], np.array([np.ones_like(column), column])
+    return lambda a, b, out: np.matmul(left[a], right[:, b], out=out)  # faster than broadcasting
+
+
+def tent(angles):
+    gaps = differences(angles % (2 * np.pi))
+    return lambda a, b, out, _: np.subtract(np.abs(gaps(a, b, out), out=out), np.pi, out=out)
+
+
+def sinc(column):
+    """By the addition formula, which is fast but loses digits between close rows."""
+    left = np.c_[np.sin(column), -np.cos(column)] / np.pi
+    right, gaps = np.array([np.cos(column), np.sin(column)]), differences(column)
+
+    def tiles(a, b, block, spare):
+        np.matmul(left[a], right[:, b], out=block)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            block /= gaps(a, b, spare)
+        if a == b:
+            np.fill_diagonal(block, 1 / np.pi)
+        return block
+
+    return tiles
+
+
+TORUS = {
+    kernels.CircleQuadratic(): over_columns(tent, np.square),
+    kernels.Poisson(0.5): over_columns(series([1.25, -0.5]), np.reciprocal),
+    kernels.Cosine(): over_columns(series([0, 0.5])),
+    kernels.Dirichlet(3): over_columns(series([1] * 4)),
+    kernels.Fejer(3): over_columns(series([1, 0.75, 0.5, 0.25])),
+    kernels.Fejer(30): over_columns(series(1 - np.arange(31) / 31)),
+    kernels.Fourier([1, 0.5, 0.2]): over_columns(series([1, 0.5, 0.2])),
+    kernels.Sinc(1.0): over_columns(sinc),
+}
+
+
 def tile_slices(start, stop):
     return [slice(at, min(at + TILE, stop)) for at in range(start, stop, TILE)]
 
@@ -77,22 +150,33 @@ def mmd2(x, y, make_tiles, sigma):
     return sums[0, 0] / (m * (m - 1)) + sums[1, 1] / (n * (n - 1)) - sums[0, 1] / (m * n)
 
 
-def hsic(x, y, sigma):
-    n = len(x)
-    left, right, parts = gaussian(x, sigma), gaussian(y, sigma), tile_slices(0, n)
-    rows, product = np.zeros((2, n)), 0.0
+def upper_tiles(n, *matrices):
+    """The rows, the columns and each matrix's block, with a zero diagonal."""
+    parts = tile_slices(0, n)
     for at, a in enumerate(parts):
         for b in parts[at:]:
-            blocks = left(a, b), right(a, b)
-            for sums, block in zip(rows, blocks, strict=True):
-                if a == b:
-                    np.fill_diagonal(block, 0)
-                else:
-                    sums[b] += block.sum(axis=0)
-                sums[a] += block.sum(axis=1)
-            product += (1 if a == b else 2) * float(np.vdot(*blocks))
-    totals = rows[0].sum() * rows[1].sum() / ((n - 1) * (n - 2))
-    return (product - 2 * rows[0] @ rows[1] / (n - 2) + totals) / (n * (n - 3))
+            blocks = [tiles(a, b) for tiles in matrices]
+            for block in blocks * (a == b):
+                np.fill_diagonal(block, 0)
+            yield a, b, blocks
+
+
+def centred_products(x, y, make_tiles, sigma, pairs):
+    """Inner products of the two U-centred matrices, for pairs of indices such as (0, 1)."""
+    n = len(x)
+    rows, products = np.zeros((2, n)), np.zeros(len(pairs))
+    for a, b, blocks in upper_tiles(n, make_tiles(x, sigma), make_tiles(y, sigma)):
+        for sums, block in zip(rows, blocks, strict=True):
+            if a != b:
+                sums[b] += block.sum(axis=0)
+            sums[a] += block.sum(axis=1)
+        products += [(1 if a == b else 2) * float(np.vdot(blocks[p], blocks[q])) for p, q in pairs]
+    totals = np.array([rows[p].sum() * rows[q].sum() for p, q in pairs]) / ((n - 1) * (n - 2))
+    return products - np.array([2 * rows[p] @ rows[q] for p, q in pairs]) / (n - 2) + totals
+
+
+def hsic(x, y, sigma, make_tiles=gaussian):
+    return centred_products(x, y, make_tiles, sigma, [(0, 1)])[0] / (len(x) * (len(x) - 3))
 
 
 def mmd2_by_cdist(x, y, sigma):
