@@ -126,7 +126,7 @@ class Points:
     def __getitem__(self, rows: slice | Array) -> "Points":
         if isinstance(rows, slice):
             return self.with_arrays([array[rows] for array in self.arrays])
-        return self.with_arrays([array.take(rows, axis=0) for array in self.arrays])
+        return self.with_arrays([np.take(array, rows, axis=0) for array in self.arrays])
 
     def apply(self, formula: str, a: float = 0.0, b: float = 0.0) -> "Points":
         """Pass the last output through one of FORMULAS."""

@@ -57,7 +57,7 @@ def hsic(
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
     variables, _ = read_variables(
-        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, gpu=chosen._gpu
+        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, gpu=chosen._gpu, dask=chosen._dask
     )
     return chosen._hsic(settle_each(kernel, variables), variables, unbiased, rng)
 
@@ -84,7 +84,9 @@ def cka(
     1.0
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu)
+    variables, _ = read_variables(
+        {"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu, dask=chosen._dask
+    )
     return chosen._cka(settle_each(kernel, variables), variables, unbiased, rng)
 
 
@@ -124,7 +126,9 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
-    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu)
+    variables, omitted = read_variables(
+        {"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu, dask=chosen._dask
+    )
     tried = settle_each(kernel, variables, aggregates=True)
     verdict, fitted = search(chosen, lambda k: chosen._hsic_test(k, variables, null, rng), tried)
     return verdict.result(

@@ -53,7 +53,7 @@ class Kernel:
         """
         if not samples:
             raise TypeError("fit needs at least one sample")
-        return self._fit(read_samples(label_samples(samples), nan_policy, 1)[0])
+        return self._fit(read_samples(label_samples(samples), nan_policy, 1, dask=True)[0])
 
     def on(self, columns: Columns) -> "Kernel":
         """The kernel on some columns only, given by name or position."""

@@ -53,7 +53,8 @@ def _mmd_is_exact(kernel: Kernel, samples: Sequence[Table]) -> bool:
     if not _may_route([kernel], samples):
         return False
     # Tied rows, or one sorted column, may give the exact sums without a pass.
-    return exact_cost(centred_points(kernel, pool(samples)), groups=DEFAULT_BINS) <= ROUTE_WORK
+    points = centred_points(kernel, pool(samples).gathered())
+    return exact_cost(points, groups=DEFAULT_BINS) <= ROUTE_WORK
 
 
 def _hsic_is_exact(kernels: Sequence[Kernel], variables: Sequence[Table]) -> bool:
@@ -86,6 +87,7 @@ class Automatic(Method):
     _jobs = Exact._jobs
     _aggregates = True
     _gpu = True
+    _dask = True
 
     def _recorded(self) -> str:
         return _EXACT._recorded()

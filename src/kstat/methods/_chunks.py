@@ -1,6 +1,7 @@
 """Walk large tables a chunk at a time, and deal each chunk's rows into random groups."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 from kstat._input import Table
 from kstat._options import progress_bar
 from kstat._points import Array
+from kstat.methods import _batches
 
 CHUNK_ROWS = 2**16
 CHUNK_CELLS = 2**22
@@ -48,10 +50,13 @@ def add_up(
     label: str = "feature sums",
 ) -> Sums:
     """The sum of function(*job) over the `count` jobs, in their order."""
+    first = next(jobs := iter(jobs))
+    if _batches.is_deferred(first):
+        return _batches.add_up(function, first, jobs, label)
     with progress_bar(label) as report:
 
         def results() -> Iterator[Sums]:
-            for done, job in enumerate(jobs):
+            for done, job in enumerate(itertools.chain([first], jobs)):
                 yield function(*job)
                 report((done + 1) / count)
 

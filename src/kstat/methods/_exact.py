@@ -11,6 +11,7 @@ class Exact(Method):
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
     _aggregates = True
     _gpu = True
+    _dask = True
 
     _mmd2 = staticmethod(_exact_mmd.statistic)
     _mmd_test = staticmethod(_exact_mmd.test)

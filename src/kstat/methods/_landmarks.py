@@ -122,7 +122,7 @@ def fit_features(
     """At most `rank` landmarks, and fewer once they leave only `tolerance` of the trace."""
     total = sum(table.n_rows for table in tables)
     rows = draw_rows(total, PILOT_ROWS + 4 * rank, rng)
-    pilot = pool(tables, rows)
+    pilot = pool(tables, rows).gathered()
     kernel = _semidefinite(kernel, pilot)
     points = kernel._embed(pilot)
     spare = min(rank // 8, MAX_SCOUTED) if total >= SCOUT_FROM else 0

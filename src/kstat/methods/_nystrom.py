@@ -47,6 +47,7 @@ class Nystrom(Method):
     rank: int = 128
 
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
+    _dask = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rank", check_count("rank", self.rank, 1, MAX_RANK))

@@ -25,7 +25,10 @@ SWAP_CELLS = 2**23  # in the cross-covariances of all those bins
 
 def moments(maps: Sequence[FeatureMap], variables: Sequence[Table]) -> Moments:
     origins = [origin(one, table) for one, table in zip(maps, variables, strict=True)]
-    jobs = [(maps, origins, [table.rows(run) for table in variables]) for run in spans(variables)]
+    jobs = [
+        (maps, origins, [table.rows(run, later=True) for table in variables])
+        for run in spans(variables)
+    ]
     return Moments(add_up(chunk_moments, jobs, len(jobs)), maps, origins)
 
 
@@ -68,7 +71,12 @@ def _swap_partners(
     bins = max(min(SWAP_BINS, SWAP_CELLS // (maps[0].rank * maps[1].rank)), 24)
     order, runs = rng.permutation(n), spans(variables)  # neighbours in sorted input are no partners
     jobs = (
-        (maps, [t.rows(np.sort(order[run])) for t in variables], bins, int(rng.integers(2**63)))
+        (
+            maps,
+            [t.rows(np.sort(order[run]), later=True) for t in variables],
+            bins,
+            int(rng.integers(2**63)),
+        )
         for run in runs
     )
     sums = add_up(swap_sums, jobs, len(runs)) / (n // 2 * 2)

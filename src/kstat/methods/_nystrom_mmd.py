@@ -59,7 +59,7 @@ def bin_table(
         runs = spans([sample])
         dealt = deal(sizes[:, bins.groups == group], [run.stop - run.start for run in runs], rng)
         jobs = (
-            (features, sample.rows(run), counts, int(rng.integers(2**63)))
+            (features, sample.rows(run, later=True), counts, int(rng.integers(2**63)))
             for run, counts in zip(runs, dealt, strict=True)
         )
         parts.append(add_up(chunk_sums, jobs, len(runs)))
@@ -85,7 +85,11 @@ def statistic(
 
 def _pooled_summary(features: FeatureMap, samples: Sequence[Table]) -> Summary:
     origins = [origin(features, samples[0])]
-    jobs = [([features], origins, [one.rows(run)]) for one in samples for run in spans([one])]
+    jobs = [
+        ([features], origins, [one.rows(run, later=True)])
+        for one in samples
+        for run in spans([one])
+    ]
     return Moments(add_up(chunk_moments, jobs, len(jobs)), [features], origins).summary(0)
 
 

@@ -141,7 +141,8 @@ def mmd_test(
         for start, size, each in zip(np.cumsum(sizes) - sizes, sizes, rows, strict=True)
     ]
     jobs = (
-        (kernel, features, pool(samples, block), bins) for block in np.concatenate(drawn, axis=1)
+        (kernel, features, pool(samples, block, later=True), bins)
+        for block in np.concatenate(drawn, axis=1)
     )
     table = add_up(_missed_table, jobs, count, "block sums") / count
     missed = _exact_mmd.permute_bins(

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from kstat._dask import gathered
 from kstat._device import to_host
 from kstat._points import Array
 from kstat._result import Verdict
@@ -33,7 +34,7 @@ def _levels(variable: Centred, most: int) -> Array | None:
         codes: Array | int = 0
         for array in variable.points[rows].arrays[:-1]:  # the last holds the centring
             for column in array.T:
-                values, code = np.unique(column, return_inverse=True)
+                values, code = np.unique(gathered(column), return_inverse=True)
                 values, codes = np.unique(codes * len(values) + code, return_inverse=True)
                 if len(values) > most:
                     return None
