@@ -327,10 +327,8 @@ def main():
             growth = best_time(large, clock) / best_time(small, clock)
         except ValueError:
             continue
-        print(
-            f"| {cell.job} | {growth:.0f} | {peak_bytes(small) / 1e6:.0f} | {peak_bytes(large) / 1e6:.0f} |",
-            flush=True,
-        )
+        megabytes = " | ".join(f"{peak_bytes(call) / 1e6:.0f}" for call in (small, large))
+        print(f"| {cell.job} | {growth:.0f} | {megabytes} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from kstat._points import Array, Operation, Points
 from kstat.kernels._base import Kernel, check_positive, column_tuple
 from kstat.kernels._median import fitting_rows, median_distance, representative_rows
 from kstat.kernels._radial import LOG2_E
-from kstat.kernels._scores import Scores, count_values
+from kstat.kernels._scores import Scores
 from kstat.kernels._simple import comparable_codes
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
@@ -110,8 +110,7 @@ class Auto(Kernel):
         sample = sample._replace(values=sample.floats())
         coded = tuple(sorted({*sample.categorical, *sample.locate(self.categorical)}))
         numeric = tuple(k for k in range(sample.n_columns) if k not in coded)
-        counts = [count_values(sample, tables, k) for k in numeric]
-        scores = Scores.from_counts(counts) if numeric else None
+        scores = Scores.fit(sample, tables, numeric) if numeric else None
         layout = Layout(sample.names, numeric, coded, sample.categorical, scores)
         bandwidth = self.bandwidth
         if bandwidth is None:

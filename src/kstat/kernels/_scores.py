@@ -17,6 +17,9 @@ ALL_KNOTS = 1024  # a column with more distinct values keeps only some as knots.
 KNOTS_PER_UNIT = 64  # ...at the ends of score intervals this short, which bounds the error
 DOMINANT_SHARE = 0.99
 LEAVING_CONSTANT = 2.0  # the score of a value that differs from a column that never varied
+SORTED_CELLS = 2**20
+
+Map = tuple[Array, Array, tuple[float, float]]  # one column's knots, scores and tails
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,9 +36,13 @@ class Scores:
     tails: Array
 
     @staticmethod
-    def from_counts(columns: Sequence[tuple[Array, Array]]) -> "Scores":
-        """From each column's sorted distinct values and their counts."""
-        knots, scores, tails = zip(*(_fit_column(*column) for column in columns), strict=True)
+    def fit(sample: Table, tables: Sequence[Table], columns: Sequence[int]) -> "Scores":
+        """From `sample`, which is all the rows of `tables` or a subsample of them."""
+        fitted = _fit_untied(sample, columns)
+        knots, scores, tails = zip(
+            *(fitted.get(k) or _fit_column(*count_values(sample, tables, k)) for k in columns),
+            strict=True,
+        )
         starts = np.cumsum([0, *map(len, knots)])
         return Scores(starts, np.concatenate(knots), np.concatenate(scores), np.array(tails))
 
@@ -75,17 +82,36 @@ def _untied(count: int) -> tuple[Array, Array]:
     return _thin(_scores(np.ones(count)))
 
 
-def _fit_column(values: Array, counts: Array) -> tuple[Array, Array, tuple[float, float]]:
+def _middle_slope(knots: Array, scores: Array) -> Any:
+    """Of the middle half of the knots, which no outlier can flatten."""
+    low = len(scores) // 4
+    high = len(scores) - 1 - low
+    return (knots[..., high] - knots[..., low]) / (scores[high] - scores[low])
+
+
+def _fit_untied(sample: Table, columns: Sequence[int]) -> dict[int, Map]:
+    """The columns without ties or missing cells, many at a time: they share their scores."""
+    fitted: dict[int, Map] = {}
+    step = max(SORTED_CELLS // sample.n_rows, 1)
+    for start in range(0, len(columns) if sample.n_rows > 1 else 0, step):
+        chosen = np.array(columns[start : start + step])
+        lines = np.sort(np.ascontiguousarray(sample.floats().T[chosen]), axis=1)
+        untied = np.flatnonzero(to_host((lines[:, 1:] > lines[:, :-1]).all(axis=1)))
+        if len(untied):
+            kept, scores = _untied(sample.n_rows)
+            knots = to_host(lines[untied[:, None], kept]).astype(np.float64)
+            maps = zip(chosen[untied].tolist(), knots, _middle_slope(knots, scores), strict=True)
+            fitted.update((k, (own, scores, (0.0, slope))) for k, own, slope in maps)
+    return fitted
+
+
+def _fit_column(values: Array, counts: Array) -> Map:
     if len(values) < 2:
         constant = float(values[0]) if len(values) else 0.0
         return np.array([constant]), np.zeros(1), (LEAVING_CONSTANT, abs(constant) or 1.0)
-    counts = to_host(counts)
-    kept, scores = _untied(len(counts)) if counts.max() == 1 else _thin(_scores(counts))
+    kept, scores = _thin(_scores(to_host(counts)))
     knots = to_host(values[kept]).astype(np.float64)
-    # The slope of the middle half, which no outlier can flatten.
-    low = len(knots) // 4
-    high = len(knots) - 1 - low
-    return knots, scores, (0.0, (knots[high] - knots[low]) / (scores[high] - scores[low]))
+    return knots, scores, (0.0, _middle_slope(knots, scores))
 
 
 def _split_off_rare(column: int, usual: float, dtype: Any, chunk: Table) -> tuple[int, Array]:
