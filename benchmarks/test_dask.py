@@ -14,9 +14,9 @@ da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
 JOBS = {
-    "mmd2, 100,000 + 100,000 rows": (kstat.mmd2, "exact", 100_000),
-    "hsic, 100,000 rows": (kstat.hsic, "exact", 100_000),
-    "mmd2 with Nystrom(256), 6,000,000 + 6,000,000 rows": (kstat.mmd2, Nystrom(256), 6_000_000),
+    "mmd2, 60,000 + 60,000 rows": (kstat.mmd2, "exact", 60_000),
+    "hsic, 70,000 rows": (kstat.hsic, "exact", 70_000),
+    "mmd2 with Nystrom(128), 8,000,000 + 8,000,000 rows": (kstat.mmd2, Nystrom(128), 8_000_000),
 }
 
 
@@ -40,10 +40,11 @@ def test_two_workers(compare, clients, job):
 
     def on(client):
         held = client.persist([x, y])
-        distributed.wait(held)
+        with client.as_current():
+            distributed.wait(held)
 
         def run():
-            with dask.config.set(scheduler=client):
+            with client.as_current(), dask.config.set(scheduler=client):
                 values.append(call(*held, kernel=Gaussian(4.0), method=method, rng=0))
 
         return run

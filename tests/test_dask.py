@@ -7,6 +7,7 @@ import uuid
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from support import COMPILED, assert_close, run_python
 
 import kstat
@@ -15,7 +16,7 @@ from kstat import kernels as k
 from kstat._points import Moment, Points, Total
 from kstat._table import Table
 from kstat.gram import _door, _routes
-from kstat.methods import Nystrom, _auto, _batches, _chunks
+from kstat.methods import Nystrom, _auto, _batches, _chunks, _nystrom_hsic, _residual
 from kstat.nulls import Permutation
 
 dask = pytest.importorskip("dask")
@@ -83,7 +84,8 @@ def test_a_cluster_gives_the_single_machine_result(cluster, g, call, method, n):
 def test_the_default_past_the_wall_on_a_cluster(cluster, g, call, monkeypatch):
     monkeypatch.setattr(_auto, "EXACT_WORK", 1e8)
     monkeypatch.setattr(_auto, "ROUTE_CELLS", 0)
-    result = assert_same(call, *pair(g, 20_000, 2), rng=0)
+    monkeypatch.setattr(_residual, "BLOCK_ROWS", 1024)
+    result = assert_same(call, *pair(g, 20_000, 2), null=Permutation(99), rng=0)
     assert result.method == "nystrom + block"
 
 
@@ -160,10 +162,11 @@ def test_every_kernel(g, kernel):
 
 @pytest.mark.parametrize("method", ["exact", Nystrom(8)])
 @pytest.mark.parametrize("null", ["permutation", "spectral", "gamma"])
-@pytest.mark.parametrize("n", [4, 300, 4200])
+@pytest.mark.parametrize("n", [4, 1100])
 def test_every_null(g, method, null, n, monkeypatch):
     monkeypatch.setattr(_chunks, "CHUNK_ROWS", 100)
-    monkeypatch.setattr(_batches, "WAVE_JOBS", 20)
+    monkeypatch.setattr(_batches, "WAVE_JOBS", 5)
+    monkeypatch.setattr(_nystrom_hsic, "IN_MEMORY_ROWS", 1000)
     null = Permutation(99) if null == "permutation" else null
     x, y = pair(g, n, 2)
     assert_same(kstat.mmd_test, x, y, x[:-1] + 0.01, method=method, null=null, rng=0)
@@ -181,7 +184,7 @@ def test_every_null(g, method, null, n, monkeypatch):
     ],
 )
 def test_aggregates_and_time_series(g, call, options):
-    assert_same(call, *pair(g, 1200, 2), rng=0, **options)
+    assert_same(call, *pair(g, 400, 2), rng=0, **options)
 
 
 def test_labels_flags_and_other_dtypes(g):
@@ -260,6 +263,7 @@ def test_bad_input():
         (frames.from_dask_array(x), TypeError, "y is a Dask Series"),
         (dask.delayed([1.0, 2.0]), TypeError, "only Dask arrays"),
         ([x, x], TypeError, "dask.array.stack"),
+        (da.eye(4).map_blocks(csr_array), TypeError, "chunks of type csr_array"),
         (x.astype(object), TypeError, "Python objects"),
         (x.astype(complex), TypeError, "complex"),
         (x.reshape(2, 4, 5), ValueError, "rows by columns"),

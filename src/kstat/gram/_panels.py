@@ -19,7 +19,7 @@ from kstat._tasks import Sums, Task, run, task
 from kstat.gram import _routes
 from kstat.gram._routes._ties import pair_cost
 
-TASK_COST = 1e10  # multiply-adds, about 0.2 s: a hundred times what scheduling a task takes
+TASK_COST = 5e9  # multiply-adds, 0.1 s or more: far above what scheduling a task takes
 LEAST_PANELS = 4
 MOST_PANELS = 64  # 2,080 pairs; there are more only to keep a panel within PANEL_BYTES
 PANEL_BYTES = 2**30
