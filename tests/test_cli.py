@@ -95,6 +95,16 @@ def test_independence_gives_the_library_result(frames, run):
     assert_same(printed, kstat.conditional_test(a.height, a.weight, a.site, rng=0))
 
 
+@pytest.mark.parametrize("method", ["auto", "nystrom", "block"])
+def test_independence_past_the_exact_method(g, tmp_path, run, method):
+    values = g.normal(size=(60_000 if method == "auto" else 2000, 4))
+    values[:, 3] += values[:, 0] ** 2
+    np.save(path := tmp_path / "a.npy", values)
+    printed = run("independence", path, "--x", "0,1", "--y", "2,3", "--method", method)
+    assert_same(printed, kstat.hsic_test(values[:, :2], values[:, 2:], method=method, rng=0))
+    assert printed["alignment"] is None if method == "block" else printed["alignment"] > 0.01
+
+
 def test_the_verdict_in_words(frames, capsys):
     main(["two-sample", "a.csv", "b.csv", "--top", "2"])
     lines = capsys.readouterr().out.splitlines()

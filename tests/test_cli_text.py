@@ -66,6 +66,7 @@ SAME = {
     "byte-order mark and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
     "upper case": (CLEAN.upper(), ""),
     "mixed case": (CLEAN.replace("north", "North", 3), ""),
+    "two forms of an accent": (CLEAN.replace("south", "su\u0308d", 3).replace("south", "süd"), ""),
     "spaces": (CLEAN.replace(",", " ,\u00a0"), ""),
     "minus signs": (CLEAN.replace("-", "−"), ""),
     "empty rows": ("\n" + inserted("", ",,", "  ") + "\n\n", ""),
@@ -100,7 +101,15 @@ def test_what_was_set_aside_is_reported(run):
     assert "first column" in run(*SAME["row labels"])["notes"][0]
     assert "differ only in case" in run(*SAME["mixed case"])["notes"][0]
     assert run(*SAME["NA"])["n_omitted"] == 4
+    assert "line 2 has a quoted cell" in run(*SAME["line breaks in quotes"])["notes"][0]
     assert run(CLEAN)["notes"] == []
+
+
+def test_thousands_of_columns(run, g):
+    values = g.integers(100, size=(12, 2000))
+    rows = [",".join(map(str, row)) for row in values]
+    printed = run(lines(rows), "--header 0 --x 0..1989 --y 1990..1999")
+    assert printed["statistic"] == pytest.approx(kstat.hsic(values[:, :1990], values[:, 1990:]))
 
 
 def test_marked_labels_keep_their_case(run):
@@ -129,6 +138,7 @@ REFUSED = {
     "twice one name": (CLEAN.replace("site", "site,size", 1), "several columns named 'size'"),
     "UTF-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
     "Latin-1": (CLEAN.replace("south", "süd").encode("latin-1"), "--encoding latin-1"),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 9), "line ends"),
     "empty": ("", "is empty"),
     "only a header": (lines(HEADER), "has no rows"),
 }

@@ -153,7 +153,8 @@ def independence(arguments: argparse.Namespace) -> Report:
     # The alignment and the screen take no account of what is given, so they would mislead there.
     screen = alignment = None
     if "given" not in roles and arguments.method != "block":  # which has no cka
-        alignment = kstat.cka(*arrays, method=result.method, **choices | {"kernel": result.kernel})
+        fitted = choices | {"kernel": result.kernel}
+        alignment = kstat.cka(*arrays, method=arguments.method, **fitted)
     if "given" not in roles and arguments.top:
         screen = kstat.screen.independence(*arrays, **choices)
     return Report(

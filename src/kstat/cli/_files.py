@@ -14,7 +14,7 @@ import numpy as np
 from kstat._extras import require
 from kstat._options import thread_count
 from kstat._points import Array
-from kstat.cli._cells import Column, number_sql, value_and_kind_sql
+from kstat.cli._cells import Column, cells_sql
 
 NUMERIC_TYPES = re.compile(r"BOOLEAN|FLOAT|DOUBLE|DECIMAL\(.*\)|U?\w*INT|U?INTEGER")
 
@@ -83,7 +83,6 @@ class TableFile(File):
     """Paths and options are parameters, and columns go by position: no user's text becomes SQL."""
 
     source: str  # the call of DuckDB's reader
-    types: list[str]
 
     def __init__(self, path: Path, arguments: argparse.Namespace) -> None:
         super().__init__(path, arguments)
@@ -110,11 +109,10 @@ class TableFile(File):
             yield
         except self.duckdb.Error as error:
             # What follows is advice on options of DuckDB's that the command does not have.
-            cause = re.split(r"\n\s*\n|Possible|The search space|Original Line", str(error))[0]
+            cause = re.split(r"\n\s*\n|Possible|The search space", str(error))[0]
+            cause = re.sub("Original Line.*", "", cause)
             cause = " ".join(cause.removeprefix("Invalid Input Error: ").split()).rstrip(".")
-            raise ValueError(
-                f"cannot read {self.path} ({cause}); {self.advice(str(error))}"
-            ) from None
+            raise ValueError(f"cannot read {self.path} ({cause}); {self.advice(cause)}") from None
         except RuntimeError as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
                 raise error.__cause__ from None
@@ -125,37 +123,28 @@ class TableFile(File):
             query = f"SELECT {cells} FROM {self.source} LIMIT {count} OFFSET {start}"
             return self.connection.execute(query, self.parameters).fetchall()
 
-    def fetch(
-        self, positions: Sequence[int], marked: Collection[int], *more: str
-    ) -> tuple[list[Column], list[Array]]:
-        """The columns and the values of `more` expressions, in one pass over the file."""
-        decimal, missing = self.arguments.decimal, self.arguments.na
-        inner, outer = list(more), [f"#{k + 1}" for k in range(len(more))]
-        texts = [not NUMERIC_TYPES.fullmatch(self.types[k]) for k in positions]
-        for k, text in zip(positions, texts, strict=True):
-            cell, first, second = f"#{k + 1}", f"#{len(inner) + 1}", f"#{len(inner) + 2}"
-            if not text:
-                precision = "FLOAT" if self.types[k] == "FLOAT" else "DOUBLE"
-                inner.append(f"coalesce({cell}::{precision}, 'nan')")
-                outer.append(first)
-            elif self.types[k] == "VARCHAR" or k in marked:
-                cell += "::VARCHAR"
-                inner += [cell, number_sql(cell, decimal, bool(missing))]
-                outer += value_and_kind_sql(first, second, decimal, k in marked)
-            else:
-                raise ValueError(
-                    f"{self.path}: column {self.names[k]!r} holds {self.types[k]} values, which "
-                    "kstat cannot compare; name it in --exclude or --categorical"
-                )
-        query = self.source
-        for step in (inner, outer):
-            query = f"(SELECT {', '.join(f'{e} AS c{k}' for k, e in enumerate(step))} FROM {query})"
-        words = {"missing": [word.strip().lower() for word in missing]}
-        parameters = self.parameters | (words if missing and any(texts) else {})
+    def arrays(self, query: str, **more: Any) -> list[Array]:
         with self.reading():
-            arrays = iter(self.connection.execute(query, parameters).fetchnumpy().values())
-        extra = [next(arrays) for _ in more]
-        return [Column(next(arrays), next(arrays) if text else None) for text in texts], extra
+            return list(
+                self.connection.execute(query, self.parameters | more).fetchnumpy().values()
+            )
+
+    def read_text(
+        self, positions: Sequence[int], marked: Collection[int], tag: str = "false"
+    ) -> tuple[list[Column], Array]:
+        """Columns read as text, and the expression `tag` for each row, in one pass."""
+        cells = ", ".join(f"#{k + 1}::VARCHAR" for k in positions)
+        exact = [k in marked for k in positions]
+        missing = [word.strip().lower() for word in self.arguments.na]
+        query = cells_sql(
+            f"SELECT tag, unnest(cells) AS cell, {f'unnest({exact})' if any(exact) else False} "
+            f"AS exact FROM (SELECT {tag} AS tag, [{cells}] AS cells FROM {self.source})",
+            self.arguments.decimal,
+            bool(missing),
+        )
+        arrays = self.arrays(query, missing=missing) if missing else self.arrays(query)
+        tags, values, kinds = (array.reshape(-1, len(positions)).T for array in arrays)
+        return list(map(Column, values, np.ascontiguousarray(kinds))), tags[0]
 
 
 class ParquetFile(TableFile):
@@ -175,7 +164,25 @@ class ParquetFile(TableFile):
         return "check that it is a whole Parquet file"
 
     def read(self, positions: Sequence[int], marked: Collection[int]) -> list[Column]:
-        return self.fetch(positions, marked)[0]
+        numbers = {
+            k: f"coalesce(#{k + 1}::{'FLOAT' if self.types[k] == 'FLOAT' else 'DOUBLE'}, 'nan') c{k}"
+            for k in positions
+            if NUMERIC_TYPES.fullmatch(self.types[k])
+        }
+        texts = [k for k in positions if k not in numbers]
+        for k in texts:
+            if self.types[k] != "VARCHAR" and k not in marked:
+                raise ValueError(
+                    f"{self.path}: column {self.names[k]!r} holds {self.types[k]} values, which "
+                    "kstat cannot compare; name it in --exclude or --categorical"
+                )
+        columns = {}
+        if numbers:
+            arrays = self.arrays(f"SELECT {', '.join(numbers.values())} FROM {self.source}")
+            columns.update(zip(numbers, map(Column, arrays), strict=True))
+        if texts:
+            columns.update(zip(texts, self.read_text(texts, marked)[0], strict=True))
+        return [columns[k] for k in positions]
 
     def cell(self, row: int, position: int) -> object:
         return self.records(row, 1, f"#{position + 1}::VARCHAR")[0][0]

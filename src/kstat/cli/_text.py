@@ -21,7 +21,7 @@ from kstat.cli._files import TableFile
 HEAD_RECORDS = 200  # the header is among these
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 QUOTED = re.compile(r'(?<![^,;|\t ])"(?:[^"]|"")*+("?)')
-DATA, EMPTY, SHORT, LONG = range(4)
+DATA, SPANS_LINES, EMPTY, SHORT, LONG = range(5)
 OPTIONS = {
     "header": False,
     "all_varchar": True,
@@ -55,10 +55,13 @@ class TextFile(TableFile):
         rows = [row for row in head if any(map(_filled, row))]
         if not rows:
             raise ValueError(f"{path} is empty")
-        self.types = ["VARCHAR"] * len(rows[0])
+        self.n_cells = len(rows[0])
         # A separator at the end of every line, or a few rows that are too long, add no column.
         written = statistics.median_high(len(row) - row.count(None) for row in rows)
-        width = max(k + 1 for row in rows for k in range(written) if _filled(row[k]))
+        width = next(
+            (k + 1 for k in reversed(range(written)) if any(_filled(row[k]) for row in rows)),
+            written,
+        )
         self.has_header = arguments.header != 0
         if self.has_header:
             self.start = self._header(head, width) + 1
@@ -67,17 +70,17 @@ class TextFile(TableFile):
             self.start, self.names = 0, [str(k) for k in range(width)]
 
     def advice(self, message: str) -> str:
-        if re.search("unicode|encod", message.split("Possible")[0], re.IGNORECASE):
+        if re.search("unicode|encod", message, re.IGNORECASE):
             return "pass --encoding latin-1 or --encoding utf-16, or save it as UTF-8"
         return (
-            "check that its rows have as many cells as the header, that quotes are closed and "
-            "that all lines end alike, or pass --sep or --encoding"
+            "check that rows have as many cells as the header, that quotes are closed, and that "
+            "LF and CRLF line ends are not mixed"
         )
 
     def _lines(self) -> Iterator[int]:
         """The line on which each record starts, which DuckDB does not tell."""
         opener: Any = gzip.open if self.gzipped else open
-        keeps_blank, quoted = len(self.types) == 1, False
+        keeps_blank, quoted = self.n_cells == 1, False
         with opener(self.path, "rt", encoding=self.arguments.encoding, errors="replace") as lines:
             for number, line in enumerate(lines, 1):
                 if not quoted and (keeps_blank or line.strip("\ufeff\n")):
@@ -94,7 +97,7 @@ class TextFile(TableFile):
             if line not in starts:
                 raise ValueError(f"{self.path} has no names on line {line}; correct --header")
             return starts.index(line)
-        found = next(k for k, row in enumerate(head) if _filled(row[width - 1]))
+        found = next((k for k, row in enumerate(head) if _filled(row[width - 1])), 0)
         above = [k for k in range(found) if any(map(_filled, head[k]))]
         number = next((c for c in head[found] if c and NUMBER.fullmatch(c.strip())), None)
         table_like = any(sum(map(_filled, head[k])) > max(2, width // 2) for k in above)
@@ -128,18 +131,20 @@ class TextFile(TableFile):
             self.notes.append(f"{self.path}: left out the first column, which has no name")
 
     def _shape_sql(self) -> str:
-        cells = [f"#{k + 1}" for k in range(len(self.types))]
+        cells = [f"#{k + 1}" for k in range(self.n_cells)]
         blank = [f"({cell} IS NULL OR {trimmed(cell)} = '')" for cell in cells]
         named = {0, *(k for k, name in enumerate(self.names) if name)}
         unnamed = [test for k, test in enumerate(blank) if k not in named]
-        return f"""CASE WHEN CASE WHEN {blank[0]} THEN {trimmed(f"concat({', '.join(cells)})")} = ''
-                ELSE false END THEN {EMPTY}
+        joined = f"concat({', '.join(cells)})"
+        return f"""CASE
+            WHEN CASE WHEN {blank[0]} THEN {trimmed(joined)} = '' END THEN {EMPTY}
             WHEN {cells[len(self.names) - 1]} IS NULL THEN {SHORT}
             WHEN NOT ({" AND ".join(unnamed) or "true"}) THEN {LONG}
+            WHEN contains({joined}, chr(10)) THEN {SPANS_LINES}
             ELSE {DATA} END::UTINYINT"""
 
     def read(self, positions: Sequence[int], marked: Collection[int]) -> list[Column]:
-        columns, (shapes,) = self.fetch(positions, marked, self._shape_sql())
+        columns, shapes = self.read_text(positions, marked, self._shape_sql())
         shapes[: self.start] = EMPTY
         if (misfits := np.flatnonzero(shapes > EMPTY)).size:
             cells = [cell for cell in self.records(int(misfits[0]), 1)[0] if cell is not None]
@@ -150,7 +155,12 @@ class TextFile(TableFile):
                 "that contains the separator, or remove the line"
             )
             raise ValueError(f"{self._at(int(misfits[0]))} ({cells[0][:30]!r}, ...) {fault}")
-        self.rows = np.flatnonzero(shapes == DATA)
+        if (spanning := np.flatnonzero(shapes == SPANS_LINES)).size:  # or a stray quote ate rows
+            self.notes.append(
+                f"{self._at(int(spanning[0]))} has a quoted cell that runs over several lines, "
+                "which count as one row"
+            )
+        self.rows = np.flatnonzero(shapes < EMPTY)
         whole = len(self.rows) == len(shapes) - self.start
         kept = slice(self.start, None) if whole else self.rows
         return [Column(*(part[kept] for part in column if part is not None)) for column in columns]
