@@ -21,7 +21,7 @@ ROWS, COLUMNS, SHIFT = 16_384, 10, 0.045
 SIGMA = 4.32  # the median distance
 LAMBDA = SIGMA * 2**0.5  # goodpoints' kernel is exp(−r²/λ²)
 QUICK = Permutation(199, bins=64)
-SLOW = 0.25  # seconds: a test that takes longer gets --slow-runs
+SLOW = 0.15  # seconds: a test that takes longer gets --slow-runs
 
 
 def draw(seed):
