@@ -15,7 +15,7 @@ STEP = 4  # rows between checks; a power of two, and part of the stored format
 CHUNK_ROWS = 2048
 SEGMENTS, PEAKS = 512, 40  # of a simulated stream; the highest peaks give the tail
 SIMULATED_ROWS = 2**14, 2**18
-SAFETY = 1.5  # on the run length, for the noise of the simulation
+SAFETY = 2.5  # on the run length, for the noise of the simulation
 SHORT_WINDOW = 3  # short windows have heavy tails and many chances, so they count for less
 UNSEEN = 2  # a reference can miss an event that is expected this often in its length
 
