@@ -13,7 +13,10 @@ A call goes down through these floors, each of which imports only from those bel
 `reference` stands apart, with the dense formulas.
 """
 
-from kstat import embedding, gram, kernels, methods, nulls, reference, screen, selection, stream
+import importlib as _importlib
+import typing as _typing
+
+from kstat import gram, kernels, methods, nulls
 from kstat._config import __version__, show_config
 from kstat._options import options
 from kstat._result import TestResult
@@ -21,6 +24,20 @@ from kstat.conditional import conditional_hsic, conditional_test
 from kstat.independence import cka, hsic, hsic_test
 from kstat.joint import dhsic, dhsic_test
 from kstat.two_sample import mmd2, mmd_test
+
+if _typing.TYPE_CHECKING:
+    from kstat import embedding, integrations, plot, reference, screen, selection, stream
+else:  # hidden from type checkers, which would otherwise accept any name
+
+    def __getattr__(name: str) -> object:
+        """The subpackages that the main tests do not need load on first use."""
+        if name in __all__:
+            return _importlib.import_module(f"kstat.{name}")
+        raise AttributeError(f"module 'kstat' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "TestResult",
@@ -34,12 +51,14 @@ __all__ = [
     "gram",
     "hsic",
     "hsic_test",
+    "integrations",
     "kernels",
     "methods",
     "mmd2",
     "mmd_test",
     "nulls",
     "options",
+    "plot",
     "reference",
     "screen",
     "selection",

@@ -1,0 +1,59 @@
+"""Draw the pictures in docs/plots.md: python examples/pictures.py docs/plots"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+import kstat
+
+
+def patients(rng: np.random.Generator, rows: int) -> pd.DataFrame:
+    age, height, dose, noise = rng.normal(size=(4, rows))
+    weight = 0.6 * height + 0.8 * noise
+    columns = {
+        "age": 50 + 12 * age,
+        "height": 170 + 9 * height,
+        "weight": 75 + 11 * weight,
+        "pressure": 125 + 8 * age + 5 * weight + rng.normal(0, 8, rows),
+        "dose": 40 + 10 * dose,
+        "response": rng.normal(-(dose**2)),
+        "pulse": rng.normal(70, 8, rows),
+        "ward": rng.choice(["north", "south", "east"], rows),
+    }
+    return pd.DataFrame(columns)
+
+
+def pictures() -> Iterator[tuple[str, Axes]]:
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 200))
+    yield "null", kstat.plot.null_distribution(kstat.mmd_test(x, 1.3 * y, rng=0))
+    yield "null-tail", kstat.plot.null_distribution(kstat.hsic_test(x, y + x**2))
+    yield "witness-1", kstat.plot.witness(rng.normal(size=2000), rng.normal(0.3, 1.6, 2000))
+
+    before, after = patients(rng, 400), patients(rng, 400)
+    after["pulse"] += 7
+    after["weight"] = 75 + 1.6 * (after["weight"] - 75)
+    labels, two = ("before", "after"), ["pulse", "weight"]
+    yield "witness-2", kstat.plot.witness(before[two], after[two], labels=labels)
+    yield "witness-many", kstat.plot.witness(before, after, labels=labels)
+    yield "screen-pairs", kstat.plot.screen(kstat.screen.independence(before))
+    yield "screen-columns", kstat.plot.screen(kstat.screen.two_sample(before, after))
+
+    stream, results = kstat.stream.SequentialMMD(), []
+    for x, y in rng.normal(size=(80, 2, 10)):
+        stream.update(x, y + 0.3)
+        results.append(stream.result())
+    yield "evidence", kstat.plot.evidence(results)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, _ in pictures():
+        plt.savefig(folder / f"{name}.png", dpi=80)
+        plt.close()
