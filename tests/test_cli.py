@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -95,14 +97,26 @@ def test_independence_gives_the_library_result(frames, run):
     assert_same(printed, kstat.conditional_test(a.height, a.weight, a.site, rng=0))
 
 
-@pytest.mark.parametrize("method", ["auto", "nystrom", "block"])
-def test_independence_past_the_exact_method(g, tmp_path, run, method):
-    values = g.normal(size=(60_000 if method == "auto" else 2000, 4))
-    values[:, 3] += values[:, 0] ** 2
-    np.save(path := tmp_path / "a.npy", values)
-    printed = run("independence", path, "--x", "0,1", "--y", "2,3", "--method", method)
-    assert_same(printed, kstat.hsic_test(values[:, :2], values[:, 2:], method=method, rng=0))
-    assert printed["alignment"] is None if method == "block" else printed["alignment"] > 0.01
+def test_alignment_of_many_rows_comes_from_a_sample(g, tmp_path, run, monkeypatch):
+    monkeypatch.setattr("kstat.cli._commands.ALIGNMENT_ROWS", 1000)
+    x, noise = g.normal(size=(2, 3000))
+    x.sort()  # so that the first rows would not do
+    np.save(path := tmp_path / "a.npy", np.column_stack([x, y := x + noise]))
+    printed = run("independence", path, "--x", 0, "--y", 1, "--method", "block")
+    assert_same(printed, kstat.hsic_test(x, y, method="block", rng=0))
+    assert printed["alignment"] == pytest.approx(kstat.cka(x, y), abs=0.08)
+
+
+def test_ctrl_c_inside_duckdb(frames, monkeypatch):
+    endless = "SELECT sum(hash(range)) FROM range(10000000000) WHERE $path != ''"
+
+    def interrupted(file, *_):
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        file.arrays(endless)
+
+    monkeypatch.setattr("kstat.cli._files.ParquetFile.read", interrupted)
+    frames[0].to_parquet("a.parquet")
+    assert main(["two-sample", "a.parquet", "a.parquet"]) == 130
 
 
 def test_the_verdict_in_words(frames, capsys):

@@ -5,6 +5,8 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import kstat
 from kstat._points import Array
 from kstat.cli._report import Report
@@ -18,6 +20,8 @@ from kstat.cli._samples import (
     read_sample,
 )
 from kstat.kernels import Auto
+
+ALIGNMENT_ROWS = 20_000  # exact CKA is quadratic in the rows
 
 
 def _choices(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -131,6 +135,11 @@ def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, list[int]]:
     return roles
 
 
+def _some_rows(n_rows: int, seed: int) -> Array:
+    drawn = np.random.default_rng(seed).choice(n_rows, min(n_rows, ALIGNMENT_ROWS), replace=False)
+    return np.sort(drawn)
+
+
 def independence(arguments: argparse.Namespace) -> Report:
     names = Names(file := open_file(arguments.file, arguments))
     roles, marked = _roles(names, arguments), set(names.choose(arguments.categorical))
@@ -152,11 +161,11 @@ def independence(arguments: argparse.Namespace) -> Report:
     result = test(*arrays, method=arguments.method, null=arguments.null, **choices)
     # The alignment and the screen take no account of what is given, so they would mislead there.
     screen = alignment = None
-    if "given" not in roles and arguments.method != "block":  # which has no cka
+    if "given" not in roles:
+        rows = _some_rows(len(arrays[0]), arguments.seed)
         fitted = choices | {"kernel": result.kernel}
-        alignment = kstat.cka(*arrays, method=arguments.method, **fitted)
-    if "given" not in roles and arguments.top:
-        screen = kstat.screen.independence(*arrays, **choices)
+        alignment = kstat.cka(*(array[rows] for array in arrays), **fitted)
+        screen = kstat.screen.independence(*arrays, **choices) if arguments.top else None
     return Report(
         arguments=arguments,
         files=[file],

@@ -97,7 +97,10 @@ class TableFile(File):
         )
         self.connection.execute("SET enable_progress_bar = false")  # it draws on standard output
         # An absolute path is never a URL; and DuckDB takes every path for a pattern.
-        self.parameters: dict[str, Any] = {"path": glob.escape(str(path.absolute()))}
+        pattern = glob.escape(absolute := path.absolute().as_posix())
+        if pattern != absolute and "\\" in absolute:  # in a pattern it would separate folders
+            raise ValueError(f"{path} has both a backslash and one of * ? [ in its path; rename it")
+        self.parameters: dict[str, Any] = {"path": pattern}
 
     @abc.abstractmethod
     def advice(self, message: str) -> str:
@@ -114,8 +117,8 @@ class TableFile(File):
             cause = " ".join(cause.removeprefix("Invalid Input Error: ").split()).rstrip(".")
             raise ValueError(f"cannot read {self.path} ({cause}); {self.advice(cause)}") from None
         except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
+            if "Query interrupted" in str(error):  # how DuckDB passes on Ctrl-C
+                raise KeyboardInterrupt from None
             raise
 
     def records(self, start: int, count: int, cells: str = "*") -> list[tuple[Any, ...]]:
