@@ -168,7 +168,7 @@ class ParquetFile(TableFile):
 
     def read(self, positions: Sequence[int], marked: Collection[int]) -> list[Column]:
         numbers = {
-            k: f"coalesce(#{k + 1}::{'FLOAT' if self.types[k] == 'FLOAT' else 'DOUBLE'}, 'nan') c{k}"
+            k: f"coalesce(#{k + 1}::{'FLOAT' if self.types[k] == 'FLOAT' else 'DOUBLE'}, 'nan')"
             for k in positions
             if NUMERIC_TYPES.fullmatch(self.types[k])
         }
@@ -179,7 +179,7 @@ class ParquetFile(TableFile):
                     f"{self.path}: column {self.names[k]!r} holds {self.types[k]} values, which "
                     "kstat cannot compare; name it in --exclude or --categorical"
                 )
-        columns = {}
+        columns: dict[int, Column] = {}
         if numbers:
             arrays = self.arrays(f"SELECT {', '.join(numbers.values())} FROM {self.source}")
             columns.update(zip(numbers, map(Column, arrays), strict=True))
