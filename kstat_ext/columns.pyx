@@ -1,6 +1,6 @@
 """Linear-time sweeps over the cells of a table."""
 from cython cimport floating
-from libc.math cimport copysign, fabs, isfinite, log1p
+from libc.math cimport copysign, fabs, isfinite, log1p, rint
 from libc.stdint cimport int64_t
 
 from .parallel cimport run_tasks
@@ -72,7 +72,8 @@ cdef inline double score_at(const Mapping* job, Py_ssize_t k, Py_ssize_t at, dou
         return job.scores[at] + (job.scores[at + 1] - job.scores[at]) * (
             gap / (job.knots[at + 1] - job.knots[at])
         )
-    if gap == 0:
+    cdef float rounded = x
+    if gap == 0 or (rounded == <float>job.knots[at] and rounded != rint(rounded)):
         return job.scores[at]
     if not isfinite(x):
         return 0
@@ -116,7 +117,8 @@ def interpolate(
 ):
     """Map values[:, columns[k]] through knots[starts[k]:starts[k + 1]] into out[:, k].
 
-    A value beyond the knots moves on by tails[k, 0] + log1p(gap / tails[k, 1]). NaN maps to 0.
+    A value beyond the knots moves on by tails[k, 0] + log1p(gap / tails[k, 1]), unless it and
+    the last knot are one fraction in float32. NaN maps to 0.
     """
     cdef Mapping job = Mapping(
         <const char*>&values[0, 0], values.shape[0], values.strides[0], values.strides[1],

@@ -41,6 +41,9 @@ def test_operator_serves_scipy(g):
     [
         (lambda x: gram.total(x, weights=[1, 2]), "weights has shape"),
         (lambda x: gram.total(x, weights=x * np.nan), "weights holds NaN"),
+        (lambda x: gram.total(x, weights=np.ma.masked_equal(x, 1)), "masked"),
+        (lambda x: gram.total(x, x, diagonal=False), "pass only x"),
+        (lambda x: gram.group_sums(x, groups=["a", None, "a", "b", "b"]), "groups, row 1"),
         (lambda x: gram.total(x, x, weights=x), "must be a pair"),
         (lambda x: gram.multiply(x, vectors=np.ones((4, 2))), "vectors has shape"),
         (lambda x: gram.group_sums(x, groups=[0, 1]), "groups has shape"),

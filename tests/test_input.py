@@ -117,6 +117,9 @@ BAD = {
     "date objects": ([datetime.date(2020, 1, 1)] * 10, "y holds date"),
     "stray word": ([*range(9), "n/a"], "mixes numbers with text, such as 'n/a' in row 9"),
     "stray word column": (pd.DataFrame({"a": ["n/a", *range(9)]}), "mixes numbers with text"),
+    "huge": ([10**400] * 10, "beyond 64 bits"),
+    "masked rows": (list(np.ma.masked_equal(np.arange(10)[:, None], 7)), "row 7, is missing"),
+    "repeated name": (pd.DataFrame(np.eye(10)[:, :2], columns=["a", "a"]), "y repeats a column"),
     "lazy": (pl.LazyFrame({"a": range(10)}), "collect"),
 }
 
@@ -173,3 +176,70 @@ def test_a_column_going_null_is_a_difference(g, column, lost):
 def test_only_some_kernels_keep_missing_cells():
     with pytest.raises(ValueError, match="Gaussian cannot keep"):
         kstat.mmd2(with_cell(np.nan), np.arange(10), kernel=Gaussian(1.0), nan_policy="keep")
+
+
+@pytest.mark.parametrize("levels", [[0.1], [0.1, 0.2, 0.3]])
+def test_one_value_in_two_precisions_is_not_a_difference(g, levels):
+    x = np.c_[g.normal(size=600), g.choice(levels, 600)]
+    single = x.astype("f4")
+    assert kstat.mmd_test(x, single, rng=0).pvalue > 0.99
+    assert kstat.screen.two_sample(x, single).pvalue.min() > 0.5
+    for fitted_on in (x, single):
+        options = {"kernel": kstat.kernels.Auto().fit(fitted_on), "estimator": "biased"}
+        assert kstat.mmd2(x, single, **options) < 1e-12
+        assert kstat.reference.mmd2(x, single, **options) < 1e-12
+
+
+def test_large_numbers_are_not_taken_for_roundings():
+    assert kstat.mmd_test(np.full(50, 1e9), np.full(50, 1e9 + 0.5), rng=0).pvalue == 1e-4
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.array,
+        list,
+        pd.Series,
+        lambda ids: pl.Series([*ids[1:], None]),
+        lambda ids: np.array(ids, object),
+    ],
+)
+def test_integers_that_would_merge_are_refused(form):
+    with pytest.raises(ValueError, match=r"x holds integers beyond 2\*\*53"):
+        kstat.mmd2(form([2**60 + k for k in range(9)]), np.arange(9), nan_policy="omit")
+
+
+def test_nanosecond_timestamps_pass(g):
+    nanoseconds = 1_700_000_000 * 10**9 + g.integers(10**12, size=(2, 200))
+    assert kstat.mmd2(*nanoseconds) == pytest.approx(kstat.mmd2(*(nanoseconds - nanoseconds.min())))
+
+
+def test_bare_categorical_columns(g):
+    codes = g.integers(4, size=100)
+    expected = kstat.hsic(codes.astype(str), codes)
+    for column in (pd.Categorical(codes), pa.array(codes).dictionary_encode(), pd.cut(codes, 4)):
+        assert_close(kstat.hsic(column, codes), expected)
+    assert (
+        kstat.mmd2(pd.cut(codes, [-1, 1, 9]), pd.cut(codes, [-1.0, 1.0, 9.0]), estimator="biased")
+        < 1e-12
+    )
+
+
+def test_one_auto_marks_a_column_where_it_is(g):
+    frame, y = (
+        pd.DataFrame({"code": g.integers(5, size=60), "u": g.normal(size=60)}),
+        g.normal(size=60),
+    )
+    marked = kstat.kernels.Auto(categorical="code")
+    assert kstat.hsic(frame, y, kernel=marked) == kstat.hsic(frame, y, kernel=(marked, None))
+    with pytest.raises(ValueError, match="no column 'typo'"):
+        kstat.hsic(frame, y, kernel=kstat.kernels.Auto(categorical="typo"))
+
+
+def test_single_rows_reach_a_stream_whose_kernel_knows_the_columns(g):
+    x, y = (pd.DataFrame(g.normal(size=(6, 2)), columns=["a", "b"]) for _ in "xy")
+    kernel = kstat.kernels.Auto().fit(x, y)
+    running = kstat.stream.IncrementalMMD(kernel=kernel)
+    for i in range(6):
+        running.update(x.to_numpy()[i], y.iloc[i][["b", "a"]] if i else y.iloc[i])
+    assert_close(running.statistic, kstat.mmd2(x, y, kernel=kernel))

@@ -99,3 +99,10 @@ def test_bad_input(g):
         kstat.dhsic_test(x, x, x, kernel=(None, None))
     with pytest.raises(ValueError, match="does not apply to dhsic_test"):
         kstat.dhsic_test(x, x, x, null="shift")
+
+
+@pytest.mark.parametrize("null", ["auto", "spectral"])
+def test_the_recorded_null_can_be_passed_back(g, null):
+    variables = g.normal(size=(3, 300))
+    result = kstat.dhsic_test(*variables, null=null, rng=0)
+    assert kstat.dhsic_test(*variables, null=result.null, rng=0).pvalue == result.pvalue

@@ -113,7 +113,10 @@ def test_columns_by_name(g):
         kstat.mmd2(frame, frame, kernel=Gaussian().on("v"))
 
 
-@pytest.mark.parametrize("bandwidth", [0, -1.0, np.nan, np.inf, "median", [1.0, 0.0], True, 1j])
+@pytest.mark.parametrize(
+    "bandwidth",
+    [0, -1.0, np.nan, np.inf, "median", [1.0, 0.0], True, 1j, [], pd.Series({"a": 1.0})],
+)
 def test_bad_bandwidth(bandwidth):
     with pytest.raises((ValueError, TypeError), match="bandwidth"):
         Gaussian(bandwidth)

@@ -18,7 +18,6 @@ from kstat._table import Table, pool
 __all__ = ["Table", "is_unbiased", "label_samples", "pool", "read_samples", "read_variables"]
 
 NAN_POLICIES = ("raise", "omit", "keep")
-_read = read_table  # for kstat.stream, which checks each batch by itself
 
 
 def _is_finite(table: Table) -> bool:

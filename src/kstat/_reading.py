@@ -3,6 +3,7 @@
 import decimal
 import hashlib
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,12 @@ from kstat._points import Array
 from kstat._table import Table
 
 GATHERED_BYTES = 2**28  # of a Dask array, by a call that works in one process
+CHECKED_ROWS = 100_000
 
 
-def _label_code(label: object) -> float:
+def _label_code(label: Any) -> float:
+    if type(label).__name__ == "Interval":  # pandas writes the same bin as (0, 1] or (0.0, 1.0]
+        label = (_label_code(label.left), _label_code(label.right), label.closed)
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
@@ -34,6 +38,20 @@ def _refuse_type(where: str, kind: object) -> TypeError:
     )
 
 
+def _check_integers(values: Array, where: str) -> None:
+    """Refuse integers that float64 would merge, such as IDs. Timestamps lose only their noise."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not isinstance(values, np.ndarray):
+        return
+    some = values[:: len(values) // CHECKED_ROWS + 1]
+    if some.size and max(int(some.max()), -int(some.min())) > 2**53:
+        distinct = np.unique(some)
+        if len(np.unique(distinct.astype(np.float64))) < 0.99 * len(distinct):
+            raise ValueError(
+                f"{where} holds integers beyond 2**53 that float64 cannot tell apart; "
+                "subtract an offset, or pass IDs as strings"
+            )
+
+
 def _read_cells(cells: list[Any], where: str) -> tuple[Array, bool]:
     """A column of Python objects, and whether it is categorical. None and NaN are missing."""
     numeric = (numbers.Real, decimal.Decimal, np.bool_)
@@ -46,6 +64,10 @@ def _read_cells(cells: list[Any], where: str) -> tuple[Array, bool]:
         cells = [None if type(cell) in missing_kinds or cell != cell else cell for cell in cells]
     text = next((row for row, cell in enumerate(cells) if isinstance(cell, (str, bytes))), None)
     if text is None:
+        whole = [cell for cell in cells if isinstance(cell, int) and abs(cell) > 2**53]
+        if any(abs(cell) >= 2**63 for cell in whole):
+            raise ValueError(f"{where} holds integers beyond 64 bits; pass IDs as strings")
+        _check_integers(np.array(whole, np.int64), where)
         return np.array([np.nan if cell is None else cell for cell in cells], np.float64), False
     if any(issubclass(kind, numeric) for kind in set(map(type, cells))):
         raise TypeError(
@@ -61,8 +83,11 @@ def _read_series(series: Any, where: str) -> tuple[Array, bool]:
     dtype = series.dtype
     if dtype.is_temporal() or dtype.is_nested():
         raise _refuse_type(where, f"{dtype} values")
-    if dtype.is_numeric() or dtype == nw.Boolean:
+    if (dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
         values = series.to_numpy()
+        if dtype.is_integer():
+            whole = values if values.dtype.kind in "iu" else series.drop_nulls().to_numpy()
+            _check_integers(whole, where)
         if values.dtype.kind in "biuf":
             return values, False
     cells = series.to_list()
@@ -84,7 +109,15 @@ def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> 
 def _read_frame(data: Any, label: str) -> Table | None:
     import narwhals as nw
 
-    frame = nw.from_native(data, allow_series=True, pass_through=True)
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and isinstance(data, (pandas.api.extensions.ExtensionArray, pandas.Index)):
+        data = pandas.Series(data)  # a bare column, such as a Categorical
+    elif arrow and isinstance(data, arrow.Array):
+        data = arrow.chunked_array([data])
+    try:
+        frame = nw.from_native(data, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise ValueError(f"{label} repeats a column name; rename or drop one. {error}") from None
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{label} is a lazy table; collect it first")
     if isinstance(frame, nw.Series):
@@ -97,6 +130,8 @@ def _read_frame(data: Any, label: str) -> Table | None:
 
 
 def _as_array(data: Any, label: str) -> Array:
+    if isinstance(data, (list, tuple)) and data and isinstance(data[0], np.ma.MaskedArray):
+        data = np.ma.stack(data)  # np.asarray would drop the rows' masks
     if isinstance(data, np.ma.MaskedArray):
         if data.dtype.kind not in "biuf":
             return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
@@ -169,6 +204,8 @@ def read_table(data: Any, label: str, dask: bool = False) -> Table:
     if table.n_columns == 0:
         raise ValueError(f"{label} has no columns")
     if values.dtype.kind in "biuf":
+        for k in range(table.n_columns if values.dtype.kind in "iu" else 0):
+            _check_integers(table.values[:, k], table.describe(k))
         return table
     if values.dtype.kind not in "OUST":
         raise _refuse_type(label, f"{values.dtype} values")

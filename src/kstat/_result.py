@@ -193,6 +193,10 @@ class TestResult:
         high = max(self.statistic + margin, margin / 2)
         return ConfidenceInterval(max(self.statistic - margin, 0.0), high)
 
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self.__post_init__()
+
     def to_dict(self) -> dict[str, Any]:
         """The fields as plain values that `json.dumps` accepts; kernels and nulls as their text."""
         return {f.name: _plain(getattr(self, f.name)) for f in dataclasses.fields(self)}

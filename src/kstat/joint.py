@@ -141,7 +141,10 @@ def _chain(
         steps.append(method._hsic_test([earlier, kernels[k]], pair, null, rng))
     count, total = len(steps), -sum(step.log_pvalue for step in steps)
     log_pvalue = gamma_log_tail((total - count) / math.sqrt(count), count) if total else 0.0
-    details = {"step_pvalues": tuple(step.pvalue for step in steps)}
+    details = {
+        "step_pvalues": tuple(step.pvalue for step in steps),
+        "step_nulls": tuple(step.null for step in steps),
+    }
     n = variables[0].n_rows
     if n > STATISTIC_ROWS and not isinstance(method, Exact):
         rows = np.sort(rng.choice(n, STATISTIC_ROWS, replace=False))
@@ -149,7 +152,7 @@ def _chain(
     verdict = Verdict.from_tail(
         _statistic(kernels, variables),
         log_pvalue,
-        tuple(step.null for step in steps),
+        steps[0].null if len({step.null for step in steps}) == 1 else "auto",
         statistic_rows=variables[0].n_rows,
         **details,
     )
@@ -197,8 +200,8 @@ def dhsic_test(
 
     Up to 256 rows and 10 variables, dHSIC is recomputed with each variable shuffled separately,
     and the level is exact. Beyond that each variable gets an `hsic_test` against all those before
-    it. Those tests are independent under the null, so Fisher's method combines them; `result.null`
-    and `result.details["step_pvalues"]` then list the steps.
+    it. Those tests are independent under the null, so Fisher's method combines them;
+    `result.details` then lists their "step_pvalues" and "step_nulls".
 
     Parameters
     ----------
@@ -219,7 +222,7 @@ def dhsic_test(
     >>> kstat.dhsic_test(x, y, np.sign(x * y) * abs(noise), rng=0).pvalue < 0.01
     True
     """
-    chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
+    chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), np.random.default_rng(rng)
     named = choose_null(null, (Permutation, Spectral, Gamma), "dhsic_test")
     tables, omitted = _read(variables, nan_policy, 4)
     fitted, n = settle_each(kernel, tables), tables[0].n_rows

@@ -198,7 +198,8 @@ _interpolate = cupy.ElementwiseKernel(
     const double gap = value - knots[at];
     if (gap > 0 && at + 1 < stop)
         out = scores[at] + (scores[at + 1] - scores[at]) * (gap / (knots[at + 1] - knots[at]));
-    else if (gap == 0) out = scores[at];
+    else if (gap == 0 || ((float)value == (float)knots[at] && (float)value != rintf(value)))
+        out = scores[at];
     else if (!isfinite(gap)) out = 0;
     else out = scores[at] + copysign(jump + log1p(fmin(fabs(gap) / slope, 1e300)), gap);
     """,

@@ -39,8 +39,10 @@ def _check_policy(nan_policy: str) -> str:
 
 
 def _prepare(
-    x: Any, y: Any, kernel: Kernel | None, nan_policy: str
+    x: Any, y: Any, kernel: Kernel | None, nan_policy: str, diagonal: bool = True
 ) -> tuple[Points, Points | None]:
+    if y is not None and not diagonal:
+        raise ValueError("diagonal=False leaves out each row's pair with itself, so pass only x")
     named = label_samples([x] if y is None else [x, y])
     tables, _ = read_samples(named, _check_policy(nan_policy), 1)
     fitted = settle(kernel, tables)
@@ -55,8 +57,8 @@ def _per_row(name: str, values: Any, count: int, most_axes: int) -> Array:
         raise ValueError(
             f"{name} has shape {array.shape}, but needs one entry for each of {count} rows"
         )
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} holds NaN or infinity")
+    if np.ma.is_masked(values) or not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN, infinity or masked cells")
     return np.ascontiguousarray(array.T, dtype=np.float64)
 
 
@@ -83,7 +85,7 @@ def total(
     With two samples `weights` is a pair, one vector for each. With one, `diagonal=False` leaves
     out the terms i = j.
     """
-    rows, columns = _prepare(x, y, kernel, nan_policy)
+    rows, columns = _prepare(x, y, kernel, nan_policy, diagonal)
     left = right = None
     if weights is not None and columns is None:
         left = right = _per_row("weights", weights, len(rows), 1)
@@ -116,7 +118,7 @@ def row_sums(
     nan_policy: str = "raise",
 ) -> Array:
     """The sum of each row of K. With one sample, `diagonal=False` leaves out K[i, i]."""
-    rows, columns = _prepare(x, y, kernel, nan_policy)
+    rows, columns = _prepare(x, y, kernel, nan_policy, diagonal)
     return _times(rows, columns, np.ones(len(rows if columns is None else columns)), diagonal)
 
 
@@ -155,6 +157,7 @@ def group_sums(
     `groups` has one label for each row; the table follows the order of `np.unique(groups)`.
     """
     rows, _ = _prepare(x, None, kernel, nan_policy)
+    read_samples({"groups": groups}, "raise", 1)  # refuses missing labels
     labels = np.asarray(groups)
     if labels.shape != (len(rows),):
         raise ValueError(f"groups has shape {labels.shape}, but x has {len(rows)} rows")

@@ -109,8 +109,13 @@ def numeric_values(table: Table, kernel: Kernel) -> Array:
 
 def check_per_column(name: str, value: Any) -> float | tuple[float, ...]:
     """One positive number, or one for each column."""
-    if np.ndim(value) == 0:
+    if np.ndim(value) == 0 and not isinstance(value, dict):
         return check_positive(name, value[()] if isinstance(value, np.ndarray) else value)
+    if hasattr(value, "keys") or not len(value):
+        raise TypeError(
+            f"{name} must be a number, or a list in the order of the columns; to set it by "
+            "column name, multiply kernels made with .on(name)"
+        )
     return tuple(check_positive(name, entry) for entry in value)
 
 

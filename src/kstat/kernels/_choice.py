@@ -1,5 +1,6 @@
 """From a `kernel=` argument to settled kernels and the engine's rows."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,11 +31,23 @@ def settle(
     return kernel._fit(tables)
 
 
+def share(kernel: Any, tables: Sequence[Table]) -> list[Any]:
+    """One kernel for all variables. An `Auto` marks a named column only where there is one."""
+    if not isinstance(kernel, Auto) or not kernel.categorical:
+        return [kernel] * len(tables)
+    known = {name for table in tables for name in table.names or ()}
+    marked = kernel.categorical
+    return [
+        dataclasses.replace(kernel, categorical=[c for c in marked if c not in elsewhere])
+        for elsewhere in (known - set(table.names or ()) for table in tables)
+    ]
+
+
 def settle_each(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False
 ) -> tuple[Kernel, ...]:
     """One kernel for each variable, fitted on it."""
-    kernels = kernel if isinstance(kernel, (tuple, list)) else [kernel] * len(tables)
+    kernels = kernel if isinstance(kernel, (tuple, list)) else share(kernel, tables)
     if len(kernels) != len(tables):
         raise ValueError(
             f"kernel has {len(kernels)} entries for {len(tables)} variables; "

@@ -71,7 +71,8 @@ class Gaussian(Radial):
     Parameters
     ----------
     bandwidth
-        σ: a number, one number per column, or None for the median nonzero distance.
+        σ: a number, or None for the median nonzero distance, or one number per column, in the
+        order of the first sample's columns.
     """
 
     def _embed(self, table: Table) -> Points:

@@ -27,7 +27,7 @@ class Scores:
     """The maps of several columns, end to end: column k owns knots[starts[k]:starts[k + 1]].
 
     Between knots the map is linear. A value beyond them by `gap` moves on by
-    tails[k, 0] + log(1 + gap / tails[k, 1]).
+    tails[k, 0] + log(1 + gap / tails[k, 1]), unless it is the last knot in another precision.
     """
 
     starts: Array
@@ -86,7 +86,7 @@ def _middle_slope(knots: Array, scores: Array) -> Any:
     """Of the middle half of the knots, which no outlier can flatten."""
     low = len(scores) // 4
     high = len(scores) - 1 - low
-    return (knots[..., high] - knots[..., low]) / (scores[high] - scores[low])
+    return (knots[..., high] / 2 - knots[..., low] / 2) / (scores[high] - scores[low]) * 2
 
 
 def _fit_untied(sample: Table, columns: Sequence[int]) -> dict[int, Map]:
@@ -120,10 +120,24 @@ def _split_off_rare(column: int, usual: float, dtype: Any, chunk: Table) -> tupl
     return int(np.count_nonzero(cells == usual)), cells[(cells != usual) & (cells == cells)]
 
 
+def _merge_roundings(values: Array, counts: Array) -> tuple[Array, Array]:
+    """Count 0.1 with its float32 rounding, or a tie would split between samples of two types."""
+    if values.dtype == np.float32 or len(values) < 2:
+        return values, counts
+    rounded = np.clip(values, -1e38, 1e38).astype(np.float32).astype(np.float64)
+    places = np.minimum(np.searchsorted(values, rounded), len(values) - 1)
+    # Large numbers round to whole ones from far off, and those can be real values.
+    moved = (values[places] == rounded) & (rounded != values) & (rounded != np.rint(rounded))
+    if not moved.any():
+        return values, counts
+    counts = counts + np.bincount(places[moved], counts[moved], len(values)).astype(counts.dtype)
+    return values[~moved], counts[~moved]
+
+
 def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[Array, Array]:
     """A column's distinct values and counts, from `sample` unless that could miss a rare flag."""
     cells = sample.floats()[:, column]
-    values, counts = np.unique(cells[cells == cells], return_counts=True)
+    values, counts = _merge_roundings(*np.unique(cells[cells == cells], return_counts=True))
     is_subsample = sample.n_rows < sum(table.n_rows for table in tables)
     if not is_subsample or (len(values) and counts.max() < DOMINANT_SHARE * counts.sum()):
         return values, counts
@@ -135,4 +149,4 @@ def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[A
     if not n_usual:
         return values, counts
     place = np.searchsorted(values, usual)
-    return np.insert(values, place, usual), np.insert(counts, place, n_usual)
+    return _merge_roundings(np.insert(values, place, usual), np.insert(counts, place, n_usual))

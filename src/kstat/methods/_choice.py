@@ -17,12 +17,12 @@ BY_NAME: dict[str, type[Method]] = {
 }
 
 
-def choose_method(method: Any, job: str) -> Method:
+def choose_method(method: Any, job: str, caller: str | None = None) -> Method:
     chosen = BY_NAME[method]() if isinstance(method, str) and method in BY_NAME else method
     if isinstance(chosen, Method) and job in chosen._jobs:
         return chosen
     fitting = [name for name, kind in BY_NAME.items() if job in kind._jobs]
     raise (ValueError if isinstance(method, (str, Method)) else TypeError)(
-        f"method={method!r} does not apply to {job}; choose from {fitting}, "
+        f"method={method!r} does not apply to {caller or job}; choose from {fitting}, "
         "by name or as an object from kstat.methods"
     )

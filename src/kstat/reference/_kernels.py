@@ -41,7 +41,11 @@ def _normal_scores(values: Array, fitted: Scores) -> Array:
     for k, column in enumerate(values.T):
         own = slice(fitted.starts[k], fitted.starts[k + 1])
         knots, (jump, slope) = fitted.knots[own], fitted.tails[k]
-        gap = column - np.clip(column, knots[0], knots[-1])
+        nearest = np.clip(column, knots[0], knots[-1])
+        with np.errstate(over="ignore"):
+            single = column.astype(np.float32)
+            same = (single == nearest.astype(np.float32)) & (single != np.rint(single))
+        gap = np.where(same, 0, column - nearest)
         beyond = np.sign(gap) * (jump + np.log1p(np.abs(gap) / slope))
         columns.append(np.nan_to_num(np.interp(column, knots, fitted.scores[own]) + beyond))
     return np.column_stack(columns)

@@ -1,6 +1,5 @@
 """Read the tables, list the pairs to test, and build the result."""
 
-import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from kstat._input import Table, read_samples, read_variables
 from kstat._options import progress_bar, require_memory
-from kstat.kernels import Auto, Kernel
+from kstat.kernels import Kernel
+from kstat.kernels._choice import share
 from kstat.screen._levels import Coder, Column, membership
 from kstat.screen._pairs import Tests, run_tests
 from kstat.screen._result import ScreenResult
@@ -86,18 +86,12 @@ def two_sample(
 
 
 def _kernels(kernel: Any, tables: list[Table]) -> list[Any]:
-    """One for each table. A shared `Auto` may mark columns that only one of them has."""
+    """One for each table."""
     if isinstance(kernel, (tuple, list)):
         if len(kernel) != len(tables):
             raise ValueError("kernel must be one kernel, or a pair of them if y is given")
         return list(kernel)
-    if not isinstance(kernel, Auto) or len(tables) == 1:
-        return [kernel] * len(tables)
-    own = [set(table.names or ()) for table in tables]
-    return [
-        dataclasses.replace(kernel, categorical=[c for c in kernel.categorical if c not in foreign])
-        for foreign in (own[1] - own[0], own[0] - own[1])
-    ]
+    return share(kernel, tables)
 
 
 def _code_all(coders: list[Coder]) -> list[Column]:

@@ -52,6 +52,14 @@ def _is_bounded(kernels: Kernels) -> bool:
     )
 
 
+def _fitted_width(kernel: Kernel) -> int:
+    """The number of columns that the kernel demands, or 0."""
+    if isinstance(kernel, Auto) and kernel.layout is not None:
+        return len(kernel.layout.numeric) + len(kernel.layout.coded)
+    bandwidth = getattr(kernel, "bandwidth", None)
+    return len(bandwidth) if isinstance(bandwidth, tuple) else 0
+
+
 def draw_seed(rng: Any) -> int:
     """Fixed even without `rng`, so that cutting or resuming a stream changes nothing."""
     return int(np.random.default_rng(0 if rng is None else rng).integers(2**53))
@@ -130,7 +138,11 @@ class Stream:
         return tuple(n + len(q) for n, q in zip(self._now.passed, self._now.waiting, strict=True))
 
     def _read(self, now: Progress, batches: Sequence[Any]) -> list[Table | None]:
-        given = zip(batches, self._labels, now.columns, strict=True)
+        widths = [
+            known.n_columns if known else _fitted_width(now.kernels[k if self._paired else 0])
+            for k, known in enumerate(now.columns)
+        ]
+        given = zip(batches, self._labels, widths, strict=True)
         return [_rows.read_batch(*side, self._options["nan_policy"]) for side in given]
 
     def _admit(

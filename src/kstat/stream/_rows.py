@@ -10,6 +10,7 @@ from kstat import _input
 from kstat._input import Table
 from kstat._options import require_memory
 from kstat._points import Array
+from kstat._reading import read_table
 
 EARLIER = "the stream so far"
 
@@ -94,19 +95,20 @@ def drop_incomplete(sides: Sequence[Side]) -> tuple[list[Side], int]:
     return rest, int(missing.sum())
 
 
-def read_batch(data: Any, label: str, columns: Table | None, nan_policy: str) -> Table | None:
-    """The batch with its cells not yet checked, or None if it has no rows."""
+def read_batch(data: Any, label: str, width: int, nan_policy: str) -> Table | None:
+    """The batch with its cells not yet checked, or None if it has no rows. `width` may be 0."""
     if data is None:
         return None
     if isinstance(data, (numbers.Real, str, np.bool_)):
         data = [data]
-    elif columns is not None and columns.n_columns > 1:
+    elif width > 1:
         # Once the width is known, a flat batch of that length can only be one row.
-        flat = isinstance(data, np.ndarray) and data.ndim == 1
-        flat |= isinstance(data, (list, tuple)) and len(data) > 0 and np.ndim(data[0]) == 0
-        if flat and len(data) == columns.n_columns:
-            data = data[None] if isinstance(data, np.ndarray) else [data]
-    table = _input._read(data, label).on_host()
+        listed = isinstance(data, (list, tuple))
+        flat = len(data) > 0 and np.ndim(data[0]) == 0 if listed else getattr(data, "ndim", 0) == 1
+        if flat and len(data) == width:
+            named = hasattr(data, "to_frame")  # a pandas row, whose index holds the column names
+            data = data.to_frame().T if named else [data] if listed else data[None]
+    table = read_table(data, label).on_host()
     return table._replace(keeps_missing=nan_policy == "keep") if table.n_rows else None
 
 
