@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kstat._input import Table, read_variables
+from kstat.kernels._choice import share
 from kstat.methods import Method, Nystrom
 from kstat.methods._choice import BY_NAME
 
@@ -19,9 +20,9 @@ def read_triple(x: Any, y: Any, z: Any, nan_policy: str, min_rows: int) -> tuple
     return read_variables(named, nan_policy, min_rows)
 
 
-def split_kernels(kernel: Any, needs_z: bool) -> list[Any]:
+def split_kernels(kernel: Any, tables: Sequence[Table], needs_z: bool) -> list[Any]:
     """One for each of x, y and z."""
-    kernels = list(kernel) if isinstance(kernel, (tuple, list)) else [kernel] * 3
+    kernels = list(kernel) if isinstance(kernel, (tuple, list)) else share(kernel, tables)
     if len(kernels) not in ((3,) if needs_z else (2, 3)):
         raise ValueError(
             f"kernel has {len(kernels)} entries for 3 variables; "

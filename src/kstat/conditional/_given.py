@@ -20,6 +20,7 @@ ROWS_PER_CELL = 4  # numbers that repeat this often are treated as categories to
 LONE_SHARE = 0.05  # unless more rows than this would be alone, as beside a spike at zero
 WEIGHTS = 7  # with four components each for x and y, the test then has 128 terms
 MIN_CELLS, MIN_CELL_ROWS = 4, 100  # from which the other categories get a curve each
+STEP_PROBE, ROWS_PER_STEP = 1024, 5
 RUN = 8  # rows of a subsample that come from one stratum together
 
 
@@ -42,6 +43,8 @@ class Given:
         n = table.n_rows
         distinct = [len(np.unique(column)) for column in table.values.T]
         varying = [k for k, count in enumerate(distinct) if count > 1]
+        # An ID would leave every row alone in its stratum, and hide what the other columns say.
+        varying = [k for k in varying if k not in z.coded or distinct[k] < n] or varying
         categories = [k for k in varying if k in z.coded]
         self.is_discrete = categories == varying or (
             max(distinct) * ROWS_PER_CELL <= n and _repeats(codes_of(table, varying))
@@ -64,6 +67,26 @@ class Given:
             codes = np.argsort(np.argsort(contents, kind="stable"))[codes]
             self.order = np.argsort(codes, kind="stable")
             self.strata = Strata(np.bincount(codes))
+
+    def has_steps_of(self, variable: Variable) -> bool:
+        """Whether the variable is a step function of one column, as a pass mark is of a score.
+
+        z then fixes it, but a smooth fit misses the steps, and so can the other variable's.
+        """
+        table, first = variable.table, variable.table.values[:STEP_PROBE]
+        if len(np.unique(first[:, 0])) > 0.8 * len(first):
+            return False
+        codes, strata = codes_of(table, range(table.n_columns))[self.order], self.strata
+        for column in self.own_coordinates.T:
+            order = np.lexsort((column, strata.codes))
+            within, changes = np.diff(strata.codes[order]) == 0, np.diff(codes[order]) != 0
+            steps = np.count_nonzero(changes & within)
+            few = steps <= min(2 * codes.max() * len(strata.sizes), strata.dof / ROWS_PER_STEP)
+            # A rare event has few changes too, but around runs of one row.
+            lone = np.count_nonzero((changes & within)[1:] & (changes & within)[:-1])
+            if few and 4 * lone <= steps and np.diff(column[order])[changes & within].all():
+                return True
+        return False
 
     @property
     def own_coordinates(self) -> Array:

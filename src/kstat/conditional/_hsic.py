@@ -126,7 +126,7 @@ def conditional_hsic(
         raise ValueError(f"ridge must be at least {MIN_RIDGE}, or rounding decides; not {ridge}")
     tables, _ = read_triple(x, y, z, nan_policy, 2)
     n, conditions = tables[0].n_rows, len(tables) == 3
-    kernels = settle_each(split_kernels(kernel, conditions)[: len(tables)], tables)
+    kernels = settle_each(split_kernels(kernel, tables, conditions)[: len(tables)], tables)
     tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]
     if name == "nystrom" or (name == "auto" and n > EXACT_RANK):
         rank = rank or DEFAULT_RANK

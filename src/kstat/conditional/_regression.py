@@ -190,7 +190,9 @@ def regress(
     (components, coarse), strata = variable.components, given.strata
     values = strata.demean(np.array(components[:, given.order], order="C"))
     residuals = Residuals(values, np.zeros(len(values)), strata.sizes)
-    if coarse and strata.dof and not given.is_discrete:
+    if coarse and not given.is_discrete and given.has_steps_of(variable):
+        values[:] = 0
+    elif coarse and strata.dof and not given.is_discrete:
         rank = rank or default_rank(variable.table.n_rows)
         residuals = _subtract_fit(values, variable, given, rank, report)
     left, total = (np.einsum("ij,ij->", a[:coarse], a[:coarse]) for a in (values, components))

@@ -147,7 +147,7 @@ def conditional_test(
     plan, rng = Plan.read(method, null), np.random.default_rng(rng)
     tables, omitted = read_triple(x, y, z, nan_policy, 4)
     needs_z = len(tables) == 3 and not is_constant(tables[2])
-    kernels = split_kernels(kernel, needs_z)
+    kernels = split_kernels(kernel, tables, needs_z)
     if not needs_z:
         return plan.unconditional(tables[:2], kernels[:2], rng, omitted)
     pair = Variable(tables[0], kernels[0]), Variable(tables[1], kernels[1])

@@ -29,7 +29,7 @@ def conditional_hsic(
 ) -> float:
     """`kstat.conditional_hsic`: Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖², with W = (X, Z)."""
     tables, _ = read_triple(x, y, z, nan_policy, 2)
-    kernels = settle_each(split_kernels(kernel, len(tables) == 3)[: len(tables)], tables)
+    kernels = settle_each(split_kernels(kernel, tables, len(tables) == 3)[: len(tables)], tables)
     n = tables[0].n_rows
     kx, ky, kz = [*map(dense, kernels, tables, tables), np.ones((n, n))][:3]
     gw, gy, gz = (double_centre(k) for k in (kx * kz, ky, kz))
@@ -162,7 +162,9 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     the two agree to some percent where z is continuous.
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
-    kernels = [*map(fit_kernel, split_kernels(kernel, True), tables, (WIDENING, WIDENING, 1.0))]
+    kernels = [
+        *map(fit_kernel, split_kernels(kernel, tables, True), tables, (WIDENING, WIDENING, 1.0))
+    ]
     a, b = (_components(kernels[k], tables[k], 16, 0.01) for k in range(2))
     given, n = tables[2], tables[2].n_rows
     if coded := {*given.categorical, *coded_columns(kernels[2], given)}:
