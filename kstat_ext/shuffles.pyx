@@ -144,3 +144,46 @@ cdef class FeatureProduct(Shuffled):
             for v in range(16):
                 total += cross[u][v] * cross[u][v]
         out[0] = total
+
+
+cdef class StratifiedProduct(Shuffled):
+    """|sum of C[s]|^2 + the sum of within[s] * |C[s]|^2 - the sum of own[i] * norms[order[i]].
+
+    C[s] sums the outer products of left[i] and right[order[i]], at most sixteen features each, over
+    stratum s. `own` and `norms` have one value for each row. The strata are the pools.
+    """
+
+    cdef const double[:, ::1] left, right
+    cdef const double[::1] within, own, norms
+    cdef const int64_t[::1] ends
+
+    def __init__(self, left, right, ends, within, own, norms):
+        assert max(left.shape[1], right.shape[1]) <= 16
+        self.left, self.right, self.ends = left, right, ends
+        self.within, self.own, self.norms = within, own, norms
+        self.size = self.left.shape[0]
+
+    cdef void measure(self, const int32_t* order, double* out) noexcept nogil:
+        cdef double cross[16 * 16]
+        cdef double pooled[16 * 16]
+        cdef Py_ssize_t p = self.left.shape[1], q = self.right.shape[1], s, i, u, v, start = 0
+        cdef double total = 0, a
+        cdef const double* b
+        for u in range(p * q):
+            cross[u] = pooled[u] = 0
+        for s in range(self.ends.shape[0]):
+            for i in range(start, self.ends[s]):
+                total -= self.own[i] * self.norms[order[i]]
+                b = &self.right[order[i], 0]
+                for u in range(p):
+                    a = self.left[i, u]
+                    for v in range(q):
+                        cross[u * q + v] += a * b[v]
+            for u in range(p * q):
+                total += self.within[s] * cross[u] * cross[u]
+                pooled[u] += cross[u]
+                cross[u] = 0
+            start = self.ends[s]
+        for u in range(p * q):
+            total += pooled[u] * pooled[u]
+        out[0] = total

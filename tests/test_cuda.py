@@ -22,7 +22,8 @@ def assert_compiles(shape, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     _, program = nvrtc.nvrtcCreateProgram(source(shape).encode(), b"sweep.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"--std=c++17", b"-arch=" + architecture])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # NVRTC writes into this, so it must not be one of the one-byte objects that Python shares.
+    log = b" " * (nvrtc.nvrtcGetProgramLogSize(program)[1] + 1)
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == 0, log.decode()
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kstat._input import is_unbiased, read_variables
+from kstat._input import Table, is_unbiased, read_variables
 from kstat._result import TestResult
 from kstat.kernels import Kernel
 from kstat.kernels._choice import settle_each
@@ -129,6 +129,18 @@ def hsic_test(
     variables, omitted = read_variables(
         {"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu, dask=chosen._dask
     )
+    return hsic_test_of_tables(variables, omitted, kernel, chosen, null, rng)
+
+
+def hsic_test_of_tables(
+    variables: list[Table],
+    omitted: int,
+    kernel: Any,
+    chosen: Method,
+    null: Any,
+    rng: np.random.Generator,
+) -> TestResult:
+    """`hsic_test`, once its input is read."""
     tried = settle_each(kernel, variables, aggregates=True)
     verdict, fitted = search(chosen, lambda k: chosen._hsic_test(k, variables, null, rng), tried)
     return verdict.result(

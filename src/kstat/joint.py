@@ -20,7 +20,7 @@ from kstat.methods._exact import Exact
 from kstat.nulls import Gamma, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._pairing import ALL_ROWS, MAX_ROWS
-from kstat.nulls._resample import Resampler
+from kstat.nulls._resample import Pools, Resampler
 from kstat.nulls._tail import gamma_log_tail
 
 Kernels = Kernel | tuple[Kernel | None, ...] | None
@@ -95,7 +95,7 @@ def _permute(
     d, n, _ = tables.shape
     size = np.abs(tables.prod(axis=0)).mean() + math.prod(np.abs(t).mean() for t in tables)
     job = cast(shuffles.Shuffled, _Shuffles(tables))
-    resampler = Resampler(job, n, [np.arange(n)], (d - 1) * n * (n / 2 + 20) + 2e4)
+    resampler = Resampler(job, n, Pools.of(np.arange(n)), (d - 1) * n * (n / 2 + 20) + 2e4)
     verdict = resampler.verdict(
         1e-13 * size, null or Permutation(), rng, hurry=null is None, permuted="rows"
     )

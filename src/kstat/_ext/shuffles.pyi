@@ -18,3 +18,14 @@ class TableProduct(Shuffled):
 
 class FeatureProduct(Shuffled):
     def __init__(self, left: NDArray[Any], right: NDArray[Any]) -> None: ...
+
+class StratifiedProduct(Shuffled):
+    def __init__(
+        self,
+        left: NDArray[Any],
+        right: NDArray[Any],
+        ends: NDArray[Any],
+        within: NDArray[Any],
+        own: NDArray[Any],
+        norms: NDArray[Any],
+    ) -> None: ...

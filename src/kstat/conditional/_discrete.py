@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._ext.strata import StratifiedProduct
+from kstat._ext.shuffles import StratifiedProduct
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.conditional._products import spectrum_of
 from kstat.conditional._strata import Strata
 from kstat.gram import _door
 from kstat.nulls import Null, Permutation, Spectral
-from kstat.nulls._resample import Resampler
+from kstat.nulls._resample import Pools, Resampler
 from kstat.nulls._tail import Spectrum
 
 HSIC_ROWS = 4  # a smaller stratum has no Γ
@@ -114,7 +114,8 @@ def judge_strata(
     constant = (weight * x.trace * y.trace / ((m - 1.0) * (m - 2))).sum()
     own = (weight * m / (m - 2)).repeat(sizes) * x.norms
     job = StratifiedProduct(a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms)
-    resampler = Resampler(job, n, [np.arange(n)], n * (len(a) * len(b) + 8.0))
+    pools = Pools(np.arange(n), np.cumsum(sizes))
+    resampler = Resampler(job, n, pools, n * (len(a) * len(b) + 8.0))
     observed = float(resampler.observed()[0] + constant)
     z, pairs = observed / math.sqrt(variance), n * (n - 1.0) / (unit_a * unit_b) ** 2
     if isinstance(null, Spectral) or (null is None and _is_near_limit(x, y, sizes, informs)):

@@ -76,7 +76,7 @@ class Given:
         table, first = variable.table, variable.table.values[:STEP_PROBE]
         if len(np.unique(first[:, 0])) > 0.8 * len(first):
             return False
-        codes, strata = codes_of(table, range(table.n_columns))[self.order], self.strata
+        codes, strata = codes_of(table, [*range(table.n_columns)])[self.order], self.strata
         for column in self.own_coordinates.T:
             order = np.lexsort((column, strata.codes))
             within, changes = np.diff(strata.codes[order]) == 0, np.diff(codes[order]) != 0

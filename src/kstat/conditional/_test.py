@@ -13,7 +13,7 @@ from kstat.conditional._given import Given
 from kstat.conditional._judge import judge
 from kstat.conditional._regression import Side, default_rank, regress
 from kstat.conditional._variable import Variable
-from kstat.kernels._choice import settle_each
+from kstat.independence import hsic_test_of_tables
 from kstat.methods._choice import choose_method
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
@@ -46,14 +46,8 @@ class Plan(NamedTuple):
         self, tables: list[Table], kernels: list[Any], rng: np.random.Generator, omitted: int
     ) -> TestResult:
         """What `hsic_test` returns."""
-        chosen, fitted = choose_method(self.method, "hsic_test"), settle_each(kernels, tables)
-        return chosen._hsic_test(fitted, tables, self.null or "auto", rng).result(
-            estimator="unbiased HSIC",
-            kernel=fitted,
-            method=chosen._recorded(),
-            sample_sizes=(tables[0].n_rows,),
-            n_omitted=omitted,
-        )
+        chosen = choose_method(self.method, "hsic_test")
+        return hsic_test_of_tables(tables, omitted, kernels, chosen, self.null or "auto", rng)
 
     def conditional(
         self,

@@ -17,18 +17,28 @@ LONG_RUN = 2e9  # terms in all resamples, about a second: shorter runs are not s
 BATCH_TERMS = 5e7  # per thread, between checks for Ctrl-C
 
 
+class Pools(NamedTuple):
+    """Places that trade among themselves: `members`, cut at `ends`."""
+
+    members: Array
+    ends: Array
+
+    @staticmethod
+    def of(*pools: Array) -> "Pools":
+        return Pools(np.concatenate([np.zeros(0, int), *pools]), np.cumsum([*map(len, pools)]))
+
+
 class Resampler(NamedTuple):
     """A sum over `size` places, each of which moves only within its pool, or not at all."""
 
     job: shuffles.Shuffled
     size: int
-    pools: Sequence[Array]
+    pools: Pools
     terms: float  # the cost of one draw
     n_outputs: int = 1
 
-    def _run(self, pools: Sequence[Array], seeds: Array, threads: int) -> Array:
-        members = np.concatenate([np.zeros(0), *pools]).astype(np.int32)
-        ends = np.cumsum([len(pool) for pool in pools], dtype=np.int64)
+    def _run(self, pools: Pools, seeds: Array, threads: int) -> Array:
+        members, ends = pools.members.astype(np.int32), pools.ends.astype(np.int64)
         out = np.empty((len(seeds), self.n_outputs))
         # Spare columns keep the threads' orders off each other's cache lines.
         orders = np.empty((threads, self.size + 32), np.int32)
@@ -37,7 +47,7 @@ class Resampler(NamedTuple):
 
     def observed(self) -> Array:
         """By the same arithmetic as the draws."""
-        return self._run([], np.zeros(1, np.uint64), 1)[0]
+        return self._run(Pools.of(), np.zeros(1, np.uint64), 1)[0]
 
     def draw(self, count: int, rng: np.random.Generator, stop_at: float | None = None) -> Array:
         """[draw, output]. With `stop_at`, ends once output 0 has reached it often enough."""
@@ -84,11 +94,13 @@ def table_resampler(tables: Array, weights: Array, pools: Sequence[Array]) -> Re
     ends = np.where(used.any(axis=1), len(weights) - used[:, ::-1].argmax(axis=1), 0)
     terms = float(np.maximum(ends - np.arange(len(ends)), 0).sum())
     job = shuffles.TableProduct(np.ascontiguousarray(tables), folded, ends.astype(np.int64))
-    return Resampler(job, tables.shape[1], pools, terms * len(tables), len(tables))
+    return Resampler(job, tables.shape[1], Pools.of(*pools), terms * len(tables), len(tables))
 
 
 def feature_resampler(left: Array, right: Array) -> Resampler:
     """Σ (left[i]·left[j])(right[π(i)]·right[π(j)]) over i ≠ j, for at most 16 features each."""
     left, right = (np.pad(f, [(0, 0), (0, -f.shape[1] % 4)]).copy() for f in (left, right))
     terms = len(left) * left.shape[1] * right.shape[1] / 2
-    return Resampler(shuffles.FeatureProduct(left, right), len(left), [np.arange(len(left))], terms)
+    return Resampler(
+        shuffles.FeatureProduct(left, right), len(left), Pools.of(np.arange(len(left))), terms
+    )
