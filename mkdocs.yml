@@ -41,7 +41,6 @@ nav:
       - plots.md
       - integrations.md
       - sums.md
-      - gpu.md
       - dask.md
   - Inside:
       - performance.md

@@ -82,11 +82,6 @@ class BuildExtensions(build_ext):
                 return False
         return True
 
-    def run(self) -> None:
-        super().run()
-        installed = Path(self.get_ext_fullpath("kstat._ext.parallel")).parent
-        shutil.copyfile(SOURCE / "formulas.pxd", installed / "formulas.pxd")  # for the CUDA engine
-
     def build_extensions(self) -> None:
         if self.compiler.compiler_type == "msvc":
             common, tiles, openmp = ["/O2"], [], ["/openmp"]

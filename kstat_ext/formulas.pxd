@@ -1,5 +1,4 @@
 # Every kernel's formula, as a function of the distance t and two parameters.
-# The CUDA engine reads this file too, so keep to `cdef vec` lines and one `return`.
 from .simd cimport real, splat, vabs, vdiffer, vec, vexp2, vlog2_1p, vmin, vpower, vrsqrt, vsinpi, vsqrt
 
 

@@ -20,7 +20,6 @@ def low_wall(monkeypatch):
     """Everything at about a 400th of its size."""
     monkeypatch.setattr(_auto, "EXACT_WORK", 4e6)
     monkeypatch.setattr(_auto, "ROUTE_WORK", 0)
-    monkeypatch.setattr(_auto, "GPU_SPEEDUP", 1)
     monkeypatch.setattr(_landmarks, "PILOT_ROWS", 64)
     monkeypatch.setattr(_nystrom_hsic, "IN_MEMORY_ROWS", 0)
     monkeypatch.setattr(_nystrom_hsic, "SWAP_BINS", 24)
@@ -44,13 +43,11 @@ def test_small_data_gets_the_exact_test(g):
         assert statistic(x, y, method="auto") == statistic(x, y)
 
 
-@pytest.mark.cpu_only
 def test_a_cheap_route_keeps_the_default_exact(g):
     x, y = g.integers(0, 50, size=(2, 200_000))
     assert kstat.mmd_test(x, y, null=QUICK, rng=0).method == "exact"
 
 
-@pytest.mark.cpu_only
 def test_a_rare_cluster_gets_a_landmark(g):
     x, y = g.normal(size=(2, 150_000, 10))
     y[:750] = 0.1 * y[:750] + 2.5 * (-1) ** np.arange(10)

@@ -16,7 +16,6 @@ from kstat.cli import main
 from kstat.kernels import Auto
 
 pytest.importorskip("duckdb")
-pytestmark = pytest.mark.cpu_only
 
 
 @pytest.fixture

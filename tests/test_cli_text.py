@@ -12,7 +12,6 @@ from kstat.cli import main
 from kstat.kernels import Auto
 
 pytest.importorskip("duckdb")
-pytestmark = pytest.mark.cpu_only
 
 SITES = ("north", "south", "#3 east")
 ROWS = [(k * 37 % 41 / 4 - 3, 990 + k * k, k % 3) for k in range(30)]

@@ -23,8 +23,6 @@ dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
-pytestmark = pytest.mark.cpu_only
-
 
 @pytest.fixture(autouse=True)
 def _in_this_process():

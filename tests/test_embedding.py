@@ -174,7 +174,6 @@ def test_eigenvalues_of_hard_spectra(g, size):
             assert_close(rows @ rows.T, np.eye(size), 10)
 
 
-@pytest.mark.cpu_only
 def test_the_same_bits_on_any_number_of_threads(monkeypatch):
     script = """
         x, y, z = np.random.default_rng(0).normal(size=(3, 1500, 3))

@@ -135,7 +135,6 @@ def test_unbounded_kernels_ignore_an_offset(g, kernel):
         assert_close(statistic(x + 1e9, y + 1e9, kernel=kernel), statistic(x, y, kernel=kernel), 10)
 
 
-@pytest.mark.cpu_only
 def test_custom_kernel_alone_and_combined(g):
     x, y = g.normal(size=(2, 450, 3))
     custom = Custom(lambda a, b: np.cos(a[:, :1] - b[:, 0]))

@@ -60,7 +60,6 @@ def test_global_state_is_untouched():
 
 
 @linux_only
-@pytest.mark.cpu_only
 def test_a_forked_child_finishes():
     script = """
         import multiprocessing
@@ -163,7 +162,7 @@ def test_simd_path_can_be_forced():
         run_python("", env={**os.environ, "KSTAT_SIMD": "mmx"})
 
 
-@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 1.5}, {"device": "tpu"}])
+@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 1.5}, {"device": "cuda"}])
 def test_bad_options(options):
     with (
         pytest.raises((ValueError, TypeError), match=next(iter(options))),

@@ -141,7 +141,6 @@ def test_bad_kernels(make):
         make()
 
 
-@pytest.mark.cpu_only
 def test_a_faulty_custom_function_is_reported():
     with pytest.raises(ValueError, match="must return real numbers of shape"):
         kstat.mmd2([1, 2], [3, 4], kernel=Custom(lambda a, b: 1.0))

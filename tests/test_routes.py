@@ -27,7 +27,6 @@ from kstat.kernels import (
     RationalQuadratic,
 )
 
-pytestmark = pytest.mark.cpu_only
 EXPANSIONS = ("sorting", "grid", "features")
 
 # The kernel, its number of columns, and the routes that must serve it. Column 2 holds few values.

@@ -202,7 +202,6 @@ def test_streams(data, name, kernel, policy):
         assert_valid(running.result())
 
 
-@pytest.mark.cpu_only
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files")
 def test_rows_past_two_billion_cells(g, tmp_path):
     table = np.memmap(tmp_path / "sparse", np.float32, "w+", shape=(600_000_000, 4))

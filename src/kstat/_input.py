@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kstat import _dask
+from kstat import _cpu, _dask
 from kstat._dask import in_dask
-from kstat._device import on_gpu, to_gpu
-from kstat._engines import engine_for
-from kstat._options import settings
 from kstat._points import Array
 from kstat._reading import read_table
 from kstat._table import Table, pool
@@ -23,7 +20,7 @@ NAN_POLICIES = ("raise", "omit", "keep")
 def _is_finite(table: Table) -> bool:
     if table.values.dtype.kind != "f":
         return True
-    return all(engine_for(table.values).all_finite(chunk.floats()) for chunk in table.chunks())
+    return all(_cpu.all_finite(chunk.floats()) for chunk in table.chunks())
 
 
 def _check_block(fields: Any, nan_policy: str, block: Array, start: int) -> bool | ValueError:
@@ -70,24 +67,17 @@ def _missing_rows(table: Table, nan_policy: str, start: int = 0) -> Array | None
     return np.concatenate(found)
 
 
-def _place(tables: list[Table], gpu: bool) -> list[Table]:
-    """All in Dask if one is; else on the GPU if asked and the caller is able; else on the host."""
+def _place(tables: list[Table]) -> list[Table]:
+    """All in Dask if one is."""
     if any(in_dask(table.values) for table in tables):
-        if settings.get().device == "cuda":
-            raise ValueError("Dask arrays run on their workers' CPUs; use device='cpu'")
-        return [t._replace(values=_dask.by_rows(t.on_host().values)) for t in tables]
-    given = any(on_gpu(table.values) for table in tables)
-    if gpu and (given or settings.get().device == "cuda"):
-        return [
-            t._replace(values=to_gpu(t.values if on_gpu(t.values) else t.floats())) for t in tables
-        ]
-    return [table.on_host() for table in tables] if given else tables
+        return [table._replace(values=_dask.by_rows(table.values)) for table in tables]
+    return tables
 
 
-def _read_all(named: dict[str, Any], nan_policy: str, gpu: bool, dask: bool) -> list[Table]:
+def _read_all(named: dict[str, Any], nan_policy: str, dask: bool) -> list[Table]:
     if nan_policy not in NAN_POLICIES:
         raise ValueError(f"nan_policy must be one of {NAN_POLICIES}, not {nan_policy!r}")
-    tables = _place([read_table(data, label, dask) for label, data in named.items()], gpu)
+    tables = _place([read_table(data, label, dask) for label, data in named.items()])
     return [t._replace(keeps_missing=True) for t in tables] if nan_policy == "keep" else tables
 
 
@@ -121,10 +111,10 @@ def _match_kinds(tables: list[Table]) -> list[Table]:
 
 
 def read_samples(
-    named: dict[str, Any], nan_policy: str, min_rows: int, *, gpu: bool = False, dask: bool = False
+    named: dict[str, Any], nan_policy: str, min_rows: int, *, dask: bool = False
 ) -> tuple[list[Table], int]:
     """Samples of the same columns, and the number of rows omitted."""
-    tables = _read_all(named, nan_policy, gpu, dask)
+    tables = _read_all(named, nan_policy, dask)
     first = next((table for table in tables if table.names), tables[0])
     if first.names or any(table.n_columns != first.n_columns for table in tables):
         tables = [table.matched_to(first.names, first.n_columns, first.label) for table in tables]
@@ -135,10 +125,10 @@ def read_samples(
 
 
 def read_variables(
-    named: dict[str, Any], nan_policy: str, min_rows: int, *, gpu: bool = False, dask: bool = False
+    named: dict[str, Any], nan_policy: str, min_rows: int, *, dask: bool = False
 ) -> tuple[list[Table], int]:
     """Variables measured on the same rows, and the number of rows omitted."""
-    tables = _read_all(named, nan_policy, gpu, dask)
+    tables = _read_all(named, nan_policy, dask)
     if len({table.n_rows for table in tables}) > 1:
         counts = ", ".join(f"{table.label} has {table.n_rows:,}" for table in tables)
         raise ValueError(f"the variables must have the same number of rows, but {counts}")

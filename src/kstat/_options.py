@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kstat._device import require_cupy
 from kstat._ext import parallel
 
 MAX_THREADS = 1024
@@ -50,8 +49,7 @@ def options(
     progress
         Show a tqdm bar on standard error during long steps.
     device
-        "cuda" runs the kernel sums on CuPy's current GPU. With "cpu", the default, they run where
-        the input is: CuPy arrays and CUDA tensors stay on their GPU.
+        Only "cpu".
 
     Examples
     --------
@@ -65,10 +63,8 @@ def options(
     if progress is not None:
         changes["progress"] = bool(progress)
     if device is not None:
-        if device not in ("cpu", "cuda"):
-            raise ValueError(f"device must be 'cpu' or 'cuda', not {device!r}")
-        if device == "cuda":
-            require_cupy()
+        if device != "cpu":
+            raise ValueError(f"device must be 'cpu', not {device!r}: kstat has no GPU engine")
         changes["device"] = device
     token = settings.set(settings.get()._replace(**changes))
     try:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kstat import _dask
-from kstat._device import on_gpu, to_gpu
 from kstat._points import Array
 from kstat._table import Table
 
@@ -141,10 +140,10 @@ def _as_array(data: Any, label: str) -> Array:
     if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
-    if on_gpu(data):
-        return to_gpu(data)
     try:
         values = np.asarray(data)
+    except TypeError as error:  # as from an array on a GPU
+        raise TypeError(f"{label} cannot be read as an array in main memory: {error}") from None
     except ValueError as error:
         raise ValueError(f"{label} is not a rectangular table: {error}") from None
     # NumPy turns the numbers in a list of mixed rows into strings.

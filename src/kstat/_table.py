@@ -1,4 +1,4 @@
-"""A checked sample, wherever its rows are: on the host, on a GPU, or in a Dask array."""
+"""A checked sample, wherever its rows are: in memory, or in a Dask array."""
 
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -8,7 +8,6 @@ import numpy as np
 
 from kstat import _dask
 from kstat._dask import in_dask
-from kstat._device import on_gpu, to_host
 from kstat._options import require_memory
 from kstat._points import Array
 
@@ -22,7 +21,7 @@ class Table(NamedTuple):
     `values` is 2-D and may be the user's own array, of any real dtype: never write to it. A
     categorical column holds a 52-bit hash of each label, so batches need no shared dictionary.
     A missing cell is NaN, and occurs only if `keeps_missing`. Only a caller that asks for them
-    meets CuPy or Dask arrays here.
+    meets Dask arrays here.
     """
 
     values: Array
@@ -49,10 +48,6 @@ class Table(NamedTuple):
         single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
         return values.astype(np.float32 if single else np.float64)
 
-    def on_host(self) -> "Table":
-        """Off the GPU. Rows in a Dask array stay there."""
-        return self._replace(values=to_host(self.values))
-
     def gathered(self) -> "Table":
         """Out of a Dask array, into this process."""
         return self._replace(values=_dask.gathered(self.values))
@@ -75,7 +70,7 @@ class Table(NamedTuple):
 
     def chunks(self) -> Iterator["Table"]:
         """Runs of rows that bound temporary arrays. A Dask array's own blocks do that for it."""
-        step = max(CHUNK_CELLS * (64 if on_gpu(self.values) else 1) // self.n_columns, 1)
+        step = max(CHUNK_CELLS // self.n_columns, 1)
         if self.n_rows <= step or in_dask(self.values):
             yield self
         else:
@@ -153,8 +148,6 @@ def pool(tables: Sequence[Table], rows: Array | None = None, *, later: bool = Fa
     elif rows is None:
         require_memory(sum(table.values.nbytes for table in tables), "the pooled rows")
         values = np.concatenate([table.values for table in tables])
-    elif on_gpu(tables[0].values):  # where a copy is cheaper than the host's bookkeeping below
-        values = np.concatenate([table.values for table in tables])[rows]
     else:
         dtype = np.result_type(*(table.values.dtype for table in tables))
         require_memory(len(rows) * tables[0].n_columns * dtype.itemsize, "the pooled rows")

@@ -57,7 +57,7 @@ def hsic(
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
     variables, _ = read_variables(
-        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, gpu=chosen._gpu, dask=chosen._dask
+        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, dask=chosen._dask
     )
     return chosen._hsic(settle_each(kernel, variables), variables, unbiased, rng)
 
@@ -84,9 +84,7 @@ def cka(
     1.0
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
-    variables, _ = read_variables(
-        {"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu, dask=chosen._dask
-    )
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, dask=chosen._dask)
     return chosen._cka(settle_each(kernel, variables), variables, unbiased, rng)
 
 
@@ -126,9 +124,7 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
-    variables, omitted = read_variables(
-        {"x": x, "y": y}, nan_policy, 4, gpu=chosen._gpu, dask=chosen._dask
-    )
+    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, dask=chosen._dask)
     return hsic_test_of_tables(variables, omitted, kernel, chosen, null, rng)
 
 

@@ -53,7 +53,7 @@ def mmd2(
     -0.019825
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, gpu=chosen._gpu, dask=chosen._dask)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, dask=chosen._dask)
     return chosen._mmd2(settle(kernel, samples), samples, unbiased, rng)
 
 
@@ -96,9 +96,7 @@ def mmd_test(
     0.0001
     """
     chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
-    samples, omitted = read_samples(
-        label_samples([x, y, *more]), nan_policy, 2, gpu=chosen._gpu, dask=chosen._dask
-    )
+    samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2, dask=chosen._dask)
     tried = [settle(kernel, samples, aggregates=True)]
     verdict, fitted = search(chosen, lambda k: chosen._mmd_test(k[0], samples, null, rng), tried)
     return verdict.result(

@@ -10,21 +10,11 @@ import numpy as np
 
 from kstat import _cpu
 from kstat._dask import in_dask
-from kstat._device import on_gpu
-from kstat._engines import cuda
-from kstat._options import progress_bar, require_memory, settings
+from kstat._options import progress_bar, require_memory
 from kstat._points import Array, Moment, Points
 from kstat.gram import _panels, _routes
 
 matmul = _cpu.matmul
-
-
-def uses_gpu(array: Array) -> bool:
-    return on_gpu(array) or settings.get().device == "cuda"
-
-
-def _engine(points: Points) -> Any:
-    return cuda() if uses_gpu(points.arrays[0]) else _routes
 
 
 def _in_dask(*sides: Points) -> bool:
@@ -58,14 +48,14 @@ def _everything(rows: Points, columns: Points | None) -> Array:
 
 def matrix(rows: Points, columns: Points) -> Array:
     """[output, i, j]: the values themselves. Keep one side short."""
-    engine = _panels if _in_dask(rows, columns) else _engine(rows)
+    engine = _panels if _in_dask(rows, columns) else _routes
     return _finite(engine.matrix(rows, columns))
 
 
 def paired(rows: Points, columns: Points) -> Array:
     """[output, i]: k(rows[i], columns[i]). Either side may be a strided slice, at no cost."""
     assert len(rows) == len(columns)
-    engine = _panels if _in_dask(rows, columns) else _engine(rows)
+    engine = _panels if _in_dask(rows, columns) else _routes
     return _finite(engine.paired(rows, columns))
 
 
@@ -84,7 +74,7 @@ def group_sums(
         sums = _panels.group_sums(rows, other, regions, sizes, column_sizes)
     else:
         with progress_bar("kernel sums") as report:
-            sums = _engine(rows).group_sums(rows, other, regions, sizes, column_sizes, report)
+            sums = _routes.group_sums(rows, other, regions, sizes, column_sizes, report)
     return _finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
 
 
@@ -112,4 +102,4 @@ def moments(
     if _in_dask(rows, other):
         return _finite(_panels.moments(rows, other, regions, wanted))
     with progress_bar("kernel sums") as report:
-        return _finite(_engine(rows).moments(rows, other, regions, wanted, report))
+        return _finite(_routes.moments(rows, other, regions, wanted, report))

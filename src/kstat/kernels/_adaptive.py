@@ -77,7 +77,7 @@ def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
         sample = sample.rows(
             representative_rows(_invariant_keys(sample, layout.coded), MEDIAN_ROWS)
         )
-    pairs = _cpu.positive_pairs(layout.squared_distances(sample.on_host()).astype(np.float64))
+    pairs = _cpu.positive_pairs(layout.squared_distances(sample).astype(np.float64))
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
         return Aggregate(default)  # with one distance, all bandwidths make the same test
     reaches = _reaches(sum(table.n_rows for table in tables), paired)

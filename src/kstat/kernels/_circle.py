@@ -40,7 +40,7 @@ def _series(turns: Sequence[Array], coefficients: Sequence[float]) -> Points:
     terms += [(n, 0.25, size) for n, _, size in terms if n]  # a sine lags by a quarter turn
     width = max(len(terms), 5) * (len(turns) + 2)
     require_memory(8.0 * width * len(turns[0]), "the Fourier features")
-    harmonics, lags, sizes = np.asarray(terms, like=turns[0]).T
+    harmonics, lags, sizes = np.asarray(terms).T
     groups: list[Array] = []
     for turn in turns:
         features = sizes * np.cos(math.tau * (turn * harmonics - lags))

@@ -24,7 +24,6 @@ def fitting_rows(tables: Sequence[Table]) -> Table:
 def hash_rows(keys: Array) -> Array:
     """Equal rows get equal 64-bit hashes, and others almost never do."""
     salts = np.cumprod(np.full(keys.shape[1], 0x9E3779B97F4A7C15, np.uint64))  # odd, and distinct
-    salts = np.asarray(salts, like=keys)
     step = max(2**16 // keys.shape[1], 1)
     hashes = []
     for start in range(0, len(keys), step):
@@ -62,14 +61,14 @@ def median_distance(
 
     `distances` embeds rows under a metric whose value is their distance in `unit`, or its square.
     """
-    points = distances(chosen.on_host()).astype(np.float64)
+    points = distances(chosen).astype(np.float64)
     squared = points.steps[0].operation != Operation.MANHATTAN
     pairs, n = _cpu.positive_pairs(points), chosen.n_rows
     if len(pairs) < _FEW_DIFFERING * n and n < sum(table.n_rows for table in tables):
         # Nearly all rows are one row, so nearly all nonzero distances are from it to a rare one.
         differing = np.count_nonzero(_cpu.matrix(points, points)[0], axis=1)
         usual = chosen.rows(differing.argmin(keepdims=True))
-        points = distances(pool(_rows_unlike(usual, tables, n)).on_host()).astype(np.float64)
+        points = distances(pool(_rows_unlike(usual, tables, n))).astype(np.float64)
         pairs = _cpu.matrix(points[:1], points)[0, 0]
         pairs = pairs[pairs > 0]
     if not len(pairs):

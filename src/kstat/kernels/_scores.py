@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from kstat._device import to_host
-from kstat._engines import engine_for
+from kstat import _cpu, _dask
 from kstat._input import Table
 from kstat._points import Array
 
@@ -48,7 +47,7 @@ class Scores:
 
     def __call__(self, values: Array, columns: Sequence[int]) -> Array:
         positions = np.array(columns, np.int64)
-        return engine_for(values).interpolate(
+        return (_dask if _dask.in_dask(values) else _cpu).interpolate(
             values, positions, self.starts, self.knots, self.scores, self.tails
         )
 
@@ -96,10 +95,10 @@ def _fit_untied(sample: Table, columns: Sequence[int]) -> dict[int, Map]:
     for start in range(0, len(columns) if sample.n_rows > 1 else 0, step):
         chosen = np.array(columns[start : start + step])
         lines = np.sort(np.ascontiguousarray(sample.floats().T[chosen]), axis=1)
-        untied = np.flatnonzero(to_host((lines[:, 1:] > lines[:, :-1]).all(axis=1)))
+        untied = np.flatnonzero((lines[:, 1:] > lines[:, :-1]).all(axis=1))
         if len(untied):
             kept, scores = _untied(sample.n_rows)
-            knots = to_host(lines[untied[:, None], kept]).astype(np.float64)
+            knots = lines[untied[:, None], kept].astype(np.float64)
             maps = zip(chosen[untied].tolist(), knots, _middle_slope(knots, scores), strict=True)
             fitted.update((k, (own, scores, (0.0, slope))) for k, own, slope in maps)
     return fitted
@@ -109,8 +108,8 @@ def _fit_column(values: Array, counts: Array) -> Map:
     if len(values) < 2:
         constant = float(values[0]) if len(values) else 0.0
         return np.array([constant]), np.zeros(1), (LEAVING_CONSTANT, abs(constant) or 1.0)
-    kept, scores = _thin(_scores(to_host(counts)))
-    knots = to_host(values[kept]).astype(np.float64)
+    kept, scores = _thin(_scores(counts))
+    knots = values[kept].astype(np.float64)
     return knots, scores, (0.0, _middle_slope(knots, scores))
 
 
@@ -145,7 +144,7 @@ def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[A
     split = functools.partial(_split_off_rare, column, usual, cells.dtype)
     usual_counts, rare = zip(*(part for table in tables for part in table.scan(split)), strict=True)
     n_usual = sum(usual_counts)
-    values, counts = map(to_host, np.unique(np.concatenate(rare), return_counts=True))
+    values, counts = np.unique(np.concatenate(rare), return_counts=True)
     if not n_usual:
         return values, counts
     place = np.searchsorted(values, usual)

@@ -10,7 +10,6 @@ import numpy as np
 
 from kstat._input import Table, pool
 from kstat._result import Verdict
-from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
 from kstat.kernels._aggregate import members
@@ -26,7 +25,6 @@ from kstat.nulls._several import bonferroni
 
 EXACT_WORK = 7.5e11  # multiply-adds in a pass: 240,000 pooled rows of ten columns
 KERNEL_WORK = 16  # for one kernel value, beside one for each column
-GPU_SPEEDUP = 100
 ROUTE_CELLS = 2**22  # in the pooled rows, which the faster exact routes hold several copies of
 ROUTE_WORK = 5e10  # about what the features and their blocks would take
 
@@ -36,12 +34,13 @@ _EXACT = Exact()
 def exact_rows(kernels: Sequence[Kernel], tables: Sequence[Table]) -> int:
     """The most rows that the default pairs exhaustively, given one table for each kernel."""
     outputs = math.prod(len(members(kernel)) for kernel in kernels)
-    work = EXACT_WORK * (GPU_SPEEDUP if _door.uses_gpu(tables[0].values) else 1)
-    return int(math.sqrt(2 * work / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs)))
+    return int(
+        math.sqrt(2 * EXACT_WORK / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs))
+    )
 
 
 def _may_route(kernels: Sequence[Kernel], tables: Sequence[Table]) -> bool:
-    if any(len(members(kernel)) > 1 for kernel in kernels) or _door.uses_gpu(tables[0].values):
+    if any(len(members(kernel)) > 1 for kernel in kernels):
         return False
     return sum(table.n_rows * table.n_columns for table in tables) <= ROUTE_CELLS
 
@@ -86,7 +85,6 @@ def _too_many_rows(what: str) -> ValueError:
 class Automatic(Method):
     _jobs = Exact._jobs
     _aggregates = True
-    _gpu = True
     _dask = True
 
     def _recorded(self) -> str:
@@ -105,7 +103,6 @@ class Automatic(Method):
         if not _ignores_order(null) or _mmd_is_exact(kernel, samples):
             return _EXACT._mmd_test(kernel, samples, null, rng)
         null = choose_null(null, NULLS, "mmd_test") or Permutation()
-        samples = [sample.on_host() for sample in samples]
         return _each([kernel], lambda k, share: _residual.mmd_test(k[0], samples, null, share, rng))
 
     def _hsic(
@@ -130,7 +127,6 @@ class Automatic(Method):
         if not _ignores_order(null) or _hsic_is_exact(kernels, variables):
             return _EXACT._hsic_test(kernels, variables, null, rng)
         null, most = choose_null(null, NULLS, "hsic_test"), exact_rows(kernels, variables) // 2
-        variables = [table.on_host() for table in variables]
 
         def test(chosen: Sequence[Kernel], share: float) -> Verdict:
             rows = min(most, int(_residual.MATCHED_ROWS * math.sqrt(share)))

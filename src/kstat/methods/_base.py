@@ -18,7 +18,6 @@ class Method:
     """
 
     _jobs: ClassVar[frozenset[str]] = frozenset()
-    _gpu: ClassVar[bool] = False  # whether the hooks take tables of CuPy arrays
     _dask: ClassVar[bool] = False  # and of Dask arrays
 
     def _recorded(self) -> Any:

@@ -10,7 +10,6 @@ from kstat.methods._base import Method
 class Exact(Method):
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
     _aggregates = True
-    _gpu = True
     _dask = True
 
     _mmd2 = staticmethod(_exact_mmd.statistic)

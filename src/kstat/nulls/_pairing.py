@@ -9,7 +9,6 @@ import math
 import numpy as np
 
 from kstat._dask import gathered
-from kstat._device import to_host
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.gram import _door
@@ -38,7 +37,7 @@ def _levels(variable: Centred, most: int) -> Array | None:
                 values, codes = np.unique(codes * len(values) + code, return_inverse=True)
                 if len(values) > most:
                     return None
-    return to_host(codes)
+    return np.asarray(codes)
 
 
 def is_coarse(left: Centred, right: Centred) -> bool:

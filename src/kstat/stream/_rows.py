@@ -108,7 +108,7 @@ def read_batch(data: Any, label: str, width: int, nan_policy: str) -> Table | No
         if flat and len(data) == width:
             named = hasattr(data, "to_frame")  # a pandas row, whose index holds the column names
             data = data.to_frame().T if named else [data] if listed else data[None]
-    table = read_table(data, label).on_host()
+    table = read_table(data, label)
     return table._replace(keeps_missing=nan_policy == "keep") if table.n_rows else None
 
 

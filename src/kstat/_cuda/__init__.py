@@ -1,1 +1,0 @@
-"""The CUDA engine. Only `engine` and `_packing` import CuPy."""
