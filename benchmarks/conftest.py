@@ -7,7 +7,7 @@ import pytest
 import kstat
 
 ROWS = []
-MEASURE_FOR = 2.0  # seconds on each side, or one round if that takes longer
+MEASURE_FOR = 1.0  # seconds on each side, or one round if that takes longer
 
 
 def seconds(call):

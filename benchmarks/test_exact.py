@@ -12,6 +12,7 @@ import pytest
 
 import kstat
 from kstat import kernels
+from kstat.gram import _routes
 from kstat.kernels import Distance, Gaussian
 
 
@@ -35,6 +36,10 @@ def test_mmd2_against_numpy(compare, record, dtype, d, target):
     )
     job = f"`mmd2`, 10,000 + 10,000, d = {d}, {dtype}"
     seconds = compare(f"{job}; blocked NumPy", *calls, faster=target)
+    if d == 2:  # where a faster route may stand in for the tiles
+        with _routes.using("tiles"):
+            tiles = min(timeit.repeat(calls[0], number=1, repeat=5))
+        record(f"{job}, tiles only", "", "", True, f"{tiles * 1e3:.3g} ms")
     if d >= 100:
         a, b = normal(2, 3000, 3000, dtype=dtype)
         peak = 3000**3 / min(timeit.repeat(lambda: a @ b, number=1, repeat=3))
