@@ -8,6 +8,27 @@ from kstat import kernels
 TILE = 512
 
 
+def products(left, right):
+    """Tiles of left @ right.T in one buffer: a fresh array each time would cost page faults."""
+    buffer = np.empty(min(len(left), TILE) ** 2, left.dtype)
+
+    def tiles(a, b):
+        shape = (a.stop - a.start, b.stop - b.start)
+        return np.matmul(left[a], right[b].T, out=buffer[: shape[0] * shape[1]].reshape(shape))
+
+    return tiles
+
+
+def by_cdist(z, metric):
+    buffer = np.empty(min(len(z), TILE) ** 2)
+
+    def tiles(a, b):
+        shape = (a.stop - a.start, b.stop - b.start)
+        return cdist(z[a], z[b], metric, out=buffer[: shape[0] * shape[1]].reshape(shape))
+
+    return tiles
+
+
 def expansion(z, factor, constant=0.0):
     """Tiles of factor·r² + constant, each from one matrix product with the norms folded in."""
     z = z - z.mean(axis=0)
@@ -15,7 +36,7 @@ def expansion(z, factor, constant=0.0):
     ones = np.ones_like(norms)
     left = np.hstack([z, norms, ones])
     right = np.hstack([-2 * factor * z, factor * ones, factor * norms + constant])
-    return lambda a, b: left[a] @ right[b].T
+    return products(left, right)
 
 
 def then(tiles, *steps):
@@ -36,27 +57,31 @@ def _root(block, out):
     return np.sqrt(np.maximum(block, 0, out=out), out=out)
 
 
+_SPARE = {dtype: np.empty(TILE**2, dtype) for dtype in ("f", "d")}
+
+
 def _matern(s, out):
-    decay = np.exp(-s)
+    decay = np.negative(s, out=_SPARE[s.dtype.char][: s.size].reshape(s.shape))
+    np.exp(decay, out=decay)
     s += 1
     return np.multiply(s, decay, out=out)
 
 
 OTHER_KERNELS = {
     "Laplacian": lambda z, s: then(
-        lambda a, b: cdist(z[a], z[b], "cityblock"),
+        by_cdist(z, "cityblock"),
         lambda k, out: np.multiply(k, -1 / s, out),
         np.exp,
     ),
     "Matern": lambda z, s: then(expansion(z, 3 / s**2), _root, _matern),
     "InverseMultiquadric": lambda z, s: then(expansion(z, 1 / s**2, 1.0), np.sqrt, np.reciprocal),
     "RationalQuadratic": lambda z, s: then(expansion(z, 0.5 / s**2, 1.0), np.reciprocal),
-    "Linear": lambda z, s: lambda a, b: z[a] @ z[b].T.copy(),
+    "Linear": lambda z, s: products(z, z.copy()),
     "Polynomial": lambda z, s: then(
-        lambda a, b: z[a] @ z[b].T.copy(), lambda k, out: np.add(k, 1, out), np.square
+        products(z, z.copy()), lambda k, out: np.add(k, 1, out), np.square
     ),
     "Distance": lambda z, s: then(expansion(z, 0.25), _root, np.negative),
-    "Delta": lambda z, s: lambda a, b: cdist(z[a], z[b], "hamming") == 0,
+    "Delta": lambda z, s: then(by_cdist(z, "hamming"), lambda k, out: np.equal(k, 0, out)),
 }
 
 

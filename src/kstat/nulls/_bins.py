@@ -17,7 +17,8 @@ from kstat.nulls._resample import Resampler, table_resampler
 
 DEFAULT_BINS = 256
 BINS_PER_GROUP = 32  # in the Gaussian limit, 16 a group already lose only .03 of power
-PARTNER_BINS = 1024  # for a small group to trade with: two rows then have 500,000 placements
+PARTNER_BINS = 1024  # for a tiny group to trade with: two rows then have 500,000 placements
+FEW_ROWS = 8
 MAX_GROUPS = 500
 
 
@@ -56,7 +57,10 @@ def _cut(group_sizes: Array, target: int, per_group: int, partners: int) -> Bins
         donors = waiting & ~finished
         if donors.any():
             # Larger groups that must still be told from each other keep most of their rows.
-            share, most = (1.0, partners) if donors.sum() == 1 else (0.25, partners // 4)
+            share = 1.0 if donors.sum() == 1 else 0.25
+            # A few more bins already give a group countless placements, and a small table is
+            # within reach of the faster routes.
+            most = partners if share == 1 and smallest < FEW_ROWS else partners // 4
             share = min(share, most * size / left[donors].sum())
             counts[donors] = (share * left[donors] / size).astype(np.int64)
         pieces.append((counts, size))
