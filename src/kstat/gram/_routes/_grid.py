@@ -22,7 +22,7 @@ ORDERS = (8, 12, 16, 20, 24, 32)
 TOLERANCE = 4e-15  # of one interpolation along one axis
 CUTOFF = 36.0  # cells are not paired where the kernel is below exp(−36) = 2.3e-16
 MAX_REACH = 512  # cells; only a kernel with a long tail reaches that far
-GRID_VALUES = 2**22  # or 8 a row, if that is more
+GRID_VALUES = 2**23  # or 8 a row, if that is more
 SAMPLE_ROWS = 16_384
 GOLDEN = (math.sqrt(5) - 1) / 2
 PRODUCT_COLUMNS = 4096  # at a time, which bounds the engine's buffers
