@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 ENGINE = $(wildcard kstat_ext/* src/kstat/capi.p*) setup.py pyproject.toml
+export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint bench calibrate packaging sanitize docs clean
 
