@@ -106,7 +106,10 @@ def test_alignment_of_many_rows_comes_from_a_sample(g, tmp_path, run, monkeypatc
     assert printed["alignment"] == pytest.approx(kstat.cka(x, y), abs=0.08)
 
 
-def test_ctrl_c_inside_duckdb(frames, monkeypatch):
+def test_ctrl_c_inside_duckdb(frames, monkeypatch, request):
+    # A run in the background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     endless = "SELECT sum(hash(range)) FROM range(10000000000) WHERE $path != ''"
 
     def interrupted(file, *_):
