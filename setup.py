@@ -1,4 +1,4 @@
-"""Build kstat_ext/ as kstat._ext, with the tile code once per instruction set and precision.
+"""Build kstat_ext/ as kstat._ext, with its vector code once per instruction set.
 
 KSTAT_OPENMP=0 builds without OpenMP; otherwise it is used where the compiler has it.
 """
@@ -25,6 +25,13 @@ if PLATFORM.endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
 
+# Compiled for each instruction set: the suffix and defines of each build.
+VECTORISED: dict[str, dict[str, list[str]]] = {
+    "tiles": {"_float64": [], "_float32": ["-DKSTAT_SINGLE"]},
+    "factors": {"": []},
+    "shuffles": {"": []},
+}
+
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
@@ -47,7 +54,7 @@ def extension(source: Path, flags: Sequence[str] = ()) -> Extension:
         ".".join(source.relative_to(STAGED).with_suffix("").parts),
         [str(source)],
         include_dirs=[str(SOURCE)],
-        depends=[str(SOURCE / "simd.h")] if source.name.startswith("tiles") else [],
+        depends=[str(SOURCE / "simd.h")] if source.name.startswith(tuple(VECTORISED)) else [],
         extra_compile_args=list(flags),
     )
 
@@ -60,13 +67,14 @@ def extensions() -> list[Extension]:
         stage(source, folder / source.name)
         for origin, folder in ((SOURCE, PACKAGE), (Path("src/kstat"), PACKAGE.parent))
         for source in sorted(origin.glob("*.p[xy][dx]"))
-        if source.name != "tiles.pyx"
+        if source.stem not in VECTORISED
     ]
     found = [extension(source) for source in staged if source.suffix == ".pyx"]
     for instruction_set, flags in INSTRUCTION_SETS.items():
-        for precision, defines in (("float64", []), ("float32", ["-DKSTAT_SINGLE"])):
-            target = PACKAGE / f"tiles_{instruction_set}_{precision}.pyx"
-            found.append(extension(stage(SOURCE / "tiles.pyx", target), flags + defines))
+        for name, builds in VECTORISED.items():
+            for suffix, defines in builds.items():
+                target = PACKAGE / f"{name}_{instruction_set}{suffix}.pyx"
+                found.append(extension(stage(SOURCE / f"{name}.pyx", target), flags + defines))
     return cythonize(found, include_path=[str(STAGED)], compiler_directives=DIRECTIVES)
 
 

@@ -8,6 +8,7 @@ from .parallel cimport run_tasks
 
 cdef enum:
     TASK_ROWS = 2048
+    TASK_COLUMNS = 16
     SEARCHES = 8  # binary searches in flight: each step waits for a load
 
 
@@ -84,13 +85,15 @@ cdef inline double score_at(const Mapping* job, Py_ssize_t k, Py_ssize_t at, dou
 
 cdef void map_rows(void* context, Py_ssize_t task, int slot) noexcept nogil:
     cdef const Mapping* job = <Mapping*>context
-    cdef Py_ssize_t stop = min((task + 1) * TASK_ROWS, job.n_rows), k, i, span, half, cell
+    cdef Py_ssize_t across = (job.n_columns - 1) // TASK_COLUMNS + 1
+    cdef Py_ssize_t top = task // across * TASK_ROWS, left = task % across * TASK_COLUMNS
+    cdef Py_ssize_t stop = min(top + TASK_ROWS, job.n_rows), k, i, span, half, cell
     cdef Py_ssize_t at[SEARCHES]
     cdef double x[SEARCHES]
     cdef const char* source
     cdef int s
-    for k in range(job.n_columns):
-        for i from task * TASK_ROWS <= i < stop by SEARCHES:
+    for k in range(left, min(left + TASK_COLUMNS, job.n_columns)):
+        for i from top <= i < stop by SEARCHES:
             for s in range(SEARCHES):
                 source = job.values + min(i + s, stop - 1) * job.row_stride
                 source += job.columns[k] * job.column_stride
@@ -125,5 +128,6 @@ def interpolate(
         columns.shape[0], &columns[0], &starts[0], &knots[0], &scores[0], &tails[0, 0],
         &out[0, 0], out.shape[1], floating is float,
     )
+    cdef Py_ssize_t down = (job.n_rows + TASK_ROWS - 1) // TASK_ROWS
     with nogil:
-        run_tasks(map_rows, &job, (job.n_rows + TASK_ROWS - 1) // TASK_ROWS, threads)
+        run_tasks(map_rows, &job, down * ((job.n_columns - 1) // TASK_COLUMNS + 1), threads)

@@ -4,7 +4,7 @@ from libc.string cimport memset
 
 from .plan cimport DOT, MANHATTAN, MISMATCH, OFFSET, SQUARED, Item, Step, round_up
 from .simd cimport (
-    BLOCK_ROWS, BLOCK_VECS, LANES, load, real, splat, store, vabs, vdiffer, vec, vmin,
+    BLOCK_ROWS, BLOCK_VECS, LANES, load, real, splat, store, sum_lanes, vabs, vdiffer, vec, vmin,
 )
 from .tile cimport PANEL, Arena, Tile, carve, grain
 
@@ -116,16 +116,6 @@ cdef inline void pack_exact(
     if work.exact.strip_row != tile.row:
         pack_strip(step, tile, NULL, work.power_of_two, work.exact.strip)
         work.exact.strip_row = tile.row
-
-
-cdef inline real sum_lanes(vec v) noexcept nogil:
-    cdef real lanes[LANES]
-    cdef real total = 0
-    cdef int lane
-    store(lanes, v)
-    for lane in range(LANES):
-        total += lanes[lane]
-    return total
 
 
 cdef inline vec accumulate(int metric, vec total, vec a, vec b, vec weight) noexcept nogil:

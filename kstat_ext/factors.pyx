@@ -1,6 +1,17 @@
-"""Factorisations of small symmetric matrices. LAPACK's bits change with its thread count."""
+"""Factorisations of symmetric matrices. LAPACK's bits change with its thread count."""
+from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, log, sqrt
 from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from .simd cimport LANES, load, splat, store, sum_lanes, vec
+
+
+cdef enum:
+    SLAB_CELLS = 1 << 26  # swept between checks for Ctrl-C
+
+
+cdef double NEGLIGIBLE = 1e-20  # beside entries of size 1; what is left would go subnormal
 
 
 cdef inline void subtract(double* out, double factor, const double* row, Py_ssize_t n) noexcept nogil:
@@ -32,9 +43,12 @@ cdef inline void subtract_rows(
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t i
-    for i in range(n):
+    cdef vec totals = splat(0)
+    cdef Py_ssize_t i, whole = n // LANES * LANES
+    for i from 0 <= i < whole by LANES:
+        totals = totals + load(a + i) * load(b + i)
+    cdef double total = sum_lanes(totals)
+    for i in range(whole, n):
         total += a[i] * b[i]
     return total
 
@@ -82,31 +96,69 @@ def invert_lower(const double[:, ::1] lower, double[:, ::1] inverse):
                 inverse[i, k] /= lower[i, i]
 
 
-def tridiagonalise(double[:, ::1] matrix, double[::1] diagonal, double[::1] beside):
-    """matrix = Q T Q.T. Row k keeps, right of the diagonal, the v of Q's factor I - v v.T."""
-    cdef Py_ssize_t n = matrix.shape[0], k, i, j, m
-    cdef double norm, a, b
-    cdef double* v
-    cdef double* w
-    cdef double* row
-    with nogil:
-        for k in range(n - 1):
-            v, w, m = &matrix[k, k + 1], &diagonal[k + 1], n - k - 1
-            norm = copysign(sqrt(dot(v, v, m)), v[0])
-            diagonal[k], beside[k] = matrix[k, k], -norm
-            if norm == 0:
-                continue
-            v[0] += norm
-            a = 1 / sqrt(norm * v[0])
-            for i in range(m):
-                v[i], w[i] = a * v[i], 0
-            subtract_rows(w, v, 1, v + n, n, m, m)
-            subtract(w, dot(v, w, m) / 2, v, m)
-            for i in range(m):
-                row, a, b = v + (i + 1) * n, v[i], w[i]
-                for j in range(m):
-                    row[j] += a * w[j] + b * v[j]
-        diagonal[n - 1] = matrix[n - 1, n - 1]
+cdef inline double sweep_row(
+    double* row, const double* v, const double* w, const double* u, double* y, Py_ssize_t n
+) noexcept nogil:
+    """From a row's diagonal on: add v w.T + w v.T, and take its part of matrix @ u from y."""
+    cdef double a = v[0], b = w[0], c = u[0], value, total
+    cdef vec values, totals = splat(0), others = splat(0)
+    cdef Py_ssize_t j = 1
+    row[0] += 2 * a * b
+    while j + LANES <= n:
+        values = load(row + j) + splat(a) * load(w + j) + splat(b) * load(v + j)
+        store(row + j, values)
+        store(y + j, load(y + j) - splat(c) * values)
+        totals, others = others + values * load(u + j), totals  # in turns, to hide the latency
+        j += LANES
+    total = row[0] * c + sum_lanes(totals + others)
+    while j < n:
+        value = row[j] = row[j] + a * w[j] + b * v[j]
+        y[j] -= c * value
+        total += value * u[j]
+        j += 1
+    return total
+
+
+cdef double clear_row(double* matrix, double* work, Py_ssize_t n, Py_ssize_t k) noexcept nogil:
+    """Householder's step k. Its update waits for the next step's sweep, which halves the reads."""
+    cdef double* u = matrix + k * n
+    cdef double* y = work + k % 2 * n
+    cdef double* w = work + (k + 1) % 2 * n
+    cdef const double* v = u - n if k else w
+    cdef Py_ssize_t i, m = n - k - 1
+    for i in range(k, n):
+        u[i] += v[k] * w[i] + w[k] * v[i]
+    if m == 0:
+        return 0
+    cdef double length = sqrt(dot(u + k + 1, u + k + 1, m)), scale = 0
+    cdef double norm = copysign(length, u[k + 1]) if length > NEGLIGIBLE else 0
+    if norm != 0:
+        u[k + 1] += norm
+        scale = 1 / sqrt(norm * u[k + 1])
+    for i in range(k + 1, n):
+        u[i] *= scale
+    memset(y, 0, n * sizeof(double))
+    for i in range(k + 1, n):
+        y[i] -= sweep_row(matrix + i * n + i, v + i, w + i, u + i, y + i, n - i)
+    subtract(y + k + 1, dot(u + k + 1, y + k + 1, m) / 2, u + k + 1, m)
+    return -norm
+
+
+def tridiagonalise(double[:, ::1] matrix, double[::1] beside, double[:, ::1] work):
+    """matrix = Q T Q.T, from its upper triangle, with entries of at most about 1.
+
+    The diagonal becomes T's. Right of it, row k keeps the v of Q's factor I - v v.T.
+    `work` is two rows of zeros.
+    """
+    cdef Py_ssize_t n = matrix.shape[0], k = 0, cells
+    while k < n:
+        with nogil:
+            cells = 0
+            while k < n and cells < SLAB_CELLS:
+                beside[k] = clear_row(&matrix[0, 0], &work[0, 0], n, k)
+                cells += (n - k) * (n - k) // 2
+                k += 1
+        PyErr_CheckSignals()
 
 
 def reflect(const double[:, ::1] reduced, double[:, ::1] vectors, bint back):

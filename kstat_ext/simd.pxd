@@ -27,3 +27,13 @@ cdef extern from "simd.h" nogil:
     vec vsinpi(vec x)
     vec vsqrt(vec x)
     vec vpower(vec x, real degree)
+
+
+cdef inline real sum_lanes(vec v) noexcept nogil:
+    cdef real lanes[LANES]
+    cdef real total = 0
+    cdef int lane
+    store(lanes, v)
+    for lane in range(LANES):
+        total += lanes[lane]
+    return total

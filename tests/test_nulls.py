@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kstat import reference
+from kstat._cpu import shuffles
 from kstat._input import read_samples
 from kstat.kernels import Gaussian
 from kstat.nulls import _centred
@@ -41,7 +42,7 @@ def test_one_pass_summary_matches_the_dense_matrix(g, n, d, sigma):
     assert summary.square_sum == pytest.approx((dense**2).sum(), rel=1e-7)
     norm = summary.square_sum**1.5
     assert summary.cube_sum / norm == pytest.approx((dense**3).sum() / norm, rel=0.1, abs=0.1 / n)
-    assert summary.spectrum().power_sum(3) == pytest.approx(
+    assert summary.spectrum.power_sum(3) == pytest.approx(
         np.trace(dense @ dense @ dense) / norm, rel=0.1
     )
 
@@ -50,7 +51,7 @@ def test_spectrum_finds_rare_groups(g):
     labels = g.permutation(np.repeat([0.0, 10, 20, 30], [1964, 12, 12, 12]))
     summary, dense = centred_pair(labels, Gaussian(1.0))
     expected = np.linalg.eigvalsh(dense)[-3:] / np.linalg.norm(dense)
-    np.testing.assert_allclose(np.sort(summary.spectrum().weights)[-3:], expected, rtol=0.05)
+    np.testing.assert_allclose(np.sort(summary.spectrum.weights)[-3:], expected, rtol=0.05)
     assert 30 < summary.effective_rows < 45
 
 
@@ -75,12 +76,23 @@ def test_saddlepoint_with_weights_of_both_signs(g):
 def test_draws_are_uniform_within_pools(g):
     table = 2.0 ** np.arange(6)[:, None] * np.eye(6)
     weights = np.diag(100.0 ** np.arange(6))
-    draws = table_resampler(table[None], weights, [np.array([0, 2, 5]), np.array([1, 3])]).draw(
-        24_000, g
-    )
+    draws = table_resampler(table, weights, [np.array([0, 2, 5]), np.array([1, 3])]).draw(24_000, g)
     counts = np.unique(draws, return_counts=True)[1]
     assert len(counts) == 12
     assert stats.chisquare(counts).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(("size", "count"), [(4, 2), (31, 16), (32, 9), (33, 33), (259, 128)])
+def test_subset_lookups_give_the_plain_sum(g, size, count):
+    table = g.normal(size=(size, size))
+    table += table.T
+    folded = np.triu(np.full((count, count), 2.0)) - np.eye(count)
+    plain = shuffles.TableProduct(table, folded, np.full(count, count))
+    moves = np.arange(1, size, dtype=np.int32), np.array([size // 2, size - 1])
+    seeds = g.integers(2**64, size=3000, dtype=np.uint64)
+    found = [shuffles.SubsetSum(table, count).run(*moves, seeds, threads) for threads in (1, 7)]
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], plain.run(*moves, seeds, 1), atol=1e-11)
 
 
 def test_feature_draws_are_the_dense_sum(g):
@@ -88,8 +100,8 @@ def test_feature_draws_are_the_dense_sum(g):
     a, b = (f @ f.T * (1 - np.eye(5)) for f in (left, right))
     possible = np.array([(a * b[np.ix_(p, p)]).sum() for p in itertools.permutations(range(5))])
     resampler = feature_resampler(left, right)
-    assert resampler.observed()[0] == pytest.approx(possible[0])
-    assert np.abs(resampler.draw(200, g) - possible).min(axis=1).max() < 1e-10
+    assert resampler.observed() == pytest.approx(possible[0])
+    assert np.abs(resampler.draw(200, g)[:, None] - possible).min(axis=1).max() < 1e-10
 
 
 @given(

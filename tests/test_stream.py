@@ -1,6 +1,7 @@
 """What all streams promise: any cut, refused batches, merging, pickling and files."""
 
 import copy
+import dataclasses
 import pickle
 import runpy
 import tracemalloc
@@ -291,8 +292,12 @@ def test_version_1_files_still_resume(name):
         assert result.statistic == pytest.approx(
             fed(first_half(name), x[301:], y[290:]).result().statistic, abs=1e-4
         )
-    else:
-        assert_same(result, fed(MAKERS[name](kernel=stored.kernel), x, y).result())
+        return
+    fresh = fed(MAKERS[name](kernel=stored.kernel), x, y).result()
+    if name.startswith("Block"):  # the file keeps its own estimate of the null's skewness
+        assert result.log_pvalue == pytest.approx(fresh.log_pvalue, rel=1e-3)
+        fresh = dataclasses.replace(fresh, pvalue=result.pvalue, log_pvalue=result.log_pvalue)
+    assert_same(result, fresh)
 
 
 def test_a_version_1_detector_still_resumes():

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,6 +25,13 @@ AVAILABLE = tuple(
 instruction_set = os.environ.get("KSTAT_SIMD", "").lower() or AVAILABLE[0]
 if instruction_set not in AVAILABLE:
     raise ImportError(f"KSTAT_SIMD={instruction_set} cannot run here; choose from {AVAILABLE}")
+
+if TYPE_CHECKING:
+    from kstat._ext import factors as factors
+    from kstat._ext import shuffles as shuffles
+else:
+    factors = importlib.import_module(f"kstat._ext.factors_{instruction_set}")
+    shuffles = importlib.import_module(f"kstat._ext.shuffles_{instruction_set}")
 
 all_finite = column_sweeps.all_finite
 

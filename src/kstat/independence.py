@@ -7,12 +7,11 @@ import numpy as np
 from kstat._input import Table, is_unbiased, read_variables
 from kstat._result import TestResult
 from kstat.kernels import Kernel
-from kstat.kernels._choice import settle_each
+from kstat.kernels._choice import Kernels, settle_each
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
 from kstat.methods._search import search
 
-Kernels = Kernel | tuple[Kernel | None, ...] | None
 Searched = Kernel | Literal["adaptive"] | None
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._ext.shuffles import StratifiedProduct
+from kstat._cpu import shuffles
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.conditional._products import spectrum_of
@@ -113,10 +113,12 @@ def judge_strata(
     # Γ[s] = |C[s]|² − m/(m − 2)·Σ|a|²|b|² + a constant that no permutation changes.
     constant = (weight * x.trace * y.trace / ((m - 1.0) * (m - 2))).sum()
     own = (weight * m / (m - 2)).repeat(sizes) * x.norms
-    job = StratifiedProduct(a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms)
+    job = shuffles.StratifiedProduct(
+        a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms
+    )
     pools = Pools(np.arange(n), np.cumsum(sizes))
-    resampler = Resampler(job, n, pools, n * (len(a) * len(b) + 8.0))
-    observed = float(resampler.observed()[0] + constant)
+    resampler = Resampler(job, pools, n * (len(a) * len(b) + 8.0))
+    observed = float(resampler.observed() + constant)
     z, pairs = observed / math.sqrt(variance), n * (n - 1.0) / (unit_a * unit_b) ** 2
     if isinstance(null, Spectral) or (null is None and _is_near_limit(x, y, sizes, informs)):
         law = _limit_law(pooled, own_squares, weight - 1, variance)

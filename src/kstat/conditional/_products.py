@@ -15,12 +15,13 @@ from kstat.conditional._basis import chunks
 from kstat.conditional._regression import Residuals
 from kstat.conditional._strata import Strata
 from kstat.gram import _door
+from kstat.gram._spectrum import Reduced
 from kstat.nulls import Spectral
 from kstat.nulls._centred import block_spectrum
 from kstat.nulls._tail import Spectrum
 
 MAX_TERMS = 512
-MAX_LAPACK = 128  # on larger matrices its bits change with its thread count
+ALL_EIGENVALUES = 128  # of more terms, only the largest are found
 FEW_SHARED_ROWS = 20
 
 
@@ -44,9 +45,9 @@ def _pair_products(lines: Array) -> Array:
 
 
 def spectrum_of(covariance: Array) -> Spectrum:
-    if len(covariance) > MAX_LAPACK:
+    if len(covariance) > ALL_EIGENVALUES:
         return block_spectrum(covariance)
-    return Spectrum(np.maximum(np.linalg.eigvalsh(covariance), 0), np.ones(len(covariance)))
+    return Spectrum(Reduced(covariance).eigenvalues(), np.ones(len(covariance)))
 
 
 def _total(a: Array, b: Array, weights: Array) -> Array:

@@ -13,10 +13,9 @@ from kstat.embedding._features import Features, centred_features
 from kstat.embedding._mean import KernelMean, own_copy, values_on
 from kstat.gram import _door
 from kstat.gram._lowrank import inverse_root
-from kstat.gram._spectrum import MAX_RANK, cross_products, eigen
-from kstat.independence import Kernels
+from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
 from kstat.kernels._base import check_positive
-from kstat.kernels._choice import settle_each
+from kstat.kernels._choice import Kernels, settle_each
 from kstat.methods._choice import choose_method
 
 TOLERANCE = 1e-11
@@ -165,15 +164,17 @@ class CrossCovariance:
         count = check_count("count", count, 1)
         x, y, matrix = self._features(0), self._features(1), self._matrix
         size = math.sqrt(x.trace) * math.sqrt(y.trace) / len(x.values) or 1.0
-        squares, rights = eigen(cross_products(matrix / size, matrix / size))
+        scaled = matrix / size
+        reduced = Reduced(cross_products(scaled, scaled))
+        squares = reduced.eigenvalues()
         floor = max(RESOLVED**2 * squares.max(initial=0), TOLERANCE**2)
-        rights = rights[:count][squares[:count] > floor]
+        rights = reduced.turn(reduced.eigenvectors(int((squares[:count] > floor).sum())), back=True)
         if not len(rights):
             return SingularFunctions(np.zeros(0), (), ())
         for right in rights:
             scores = np.einsum("ij,j->i", x.values, right)
             right *= np.sign(scores[np.abs(scores).argmax()])
-        lefts = _door.matmul(rights, matrix / size)
+        lefts = _door.matmul(rights, scaled)
         values = np.sqrt((lefts**2).sum(axis=1))
         f, g = map(x.function, rights), map(y.function, lefts / values[:, None])
         return SingularFunctions(size * values, tuple(f), tuple(g))

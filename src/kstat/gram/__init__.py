@@ -21,7 +21,7 @@ from kstat._input import label_samples, read_samples, read_variables
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
 from kstat.kernels import Kernel
-from kstat.kernels._choice import settle, settle_each
+from kstat.kernels._choice import embed_each, settle, settle_each
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -134,7 +134,7 @@ def row_moments(
         raise TypeError(f"row_moments takes one or two variables, not {len(variables)}")
     tables, _ = read_variables(label_samples(variables), _check_policy(nan_policy), 1)
     kernels = settle_each(kernel, tables)
-    points = Points.join(*(k._embed(table) for k, table in zip(kernels, tables, strict=True)))
+    points = embed_each(kernels, tables)
     names = ["k", "kk", "l", "ll", "kl"][: 2 if len(tables) == 1 else 5]
     wanted = [Moment(tuple(map("kl".index, name)), mirrored=True) for name in names]
     sums = _door.moments(points, wanted)

@@ -21,7 +21,7 @@ def _in_dask(*sides: Points) -> bool:
     return any(in_dask(side.arrays[0]) for side in sides)
 
 
-def _finite(sums: Array) -> Array:
+def finite(sums: Array) -> Array:
     if not _cpu.all_finite(sums.reshape(1, -1)):
         raise ValueError(
             "the kernel's values are not finite on this data; rescale the data, pass it as "
@@ -49,14 +49,14 @@ def _everything(rows: Points, columns: Points | None) -> Array:
 def matrix(rows: Points, columns: Points) -> Array:
     """[output, i, j]: the values themselves. Keep one side short."""
     engine = _panels if _in_dask(rows, columns) else _routes
-    return _finite(engine.matrix(rows, columns))
+    return finite(engine.matrix(rows, columns))
 
 
 def paired(rows: Points, columns: Points) -> Array:
     """[output, i]: k(rows[i], columns[i]). Either side may be a strided slice, at no cost."""
     assert len(rows) == len(columns)
     engine = _panels if _in_dask(rows, columns) else _routes
-    return _finite(engine.paired(rows, columns))
+    return finite(engine.paired(rows, columns))
 
 
 def group_sums(
@@ -75,7 +75,7 @@ def group_sums(
     else:
         with progress_bar("kernel sums") as report:
             sums = _routes.group_sums(rows, other, regions, sizes, column_sizes, report)
-    return _finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
+    return finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
 
 
 def moments(
@@ -100,6 +100,6 @@ def moments(
         assert columns is None or not moment.mirrored
         assert moment.weights is None or moment.weights.shape == (len(rows),)
     if _in_dask(rows, other):
-        return _finite(_panels.moments(rows, other, regions, wanted))
+        return finite(_panels.moments(rows, other, regions, wanted))
     with progress_bar("kernel sums") as report:
-        return _finite(_routes.moments(rows, other, regions, wanted, report))
+        return finite(_routes.moments(rows, other, regions, wanted, report))

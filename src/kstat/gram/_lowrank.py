@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._ext import factors
+from kstat._cpu import factors
 from kstat._options import require_memory
 from kstat._points import Array, Points
 from kstat.gram import _door

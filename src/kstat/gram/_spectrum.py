@@ -1,15 +1,13 @@
-"""Eigenvalues of low-rank factors, with the same bits on any number of threads."""
-
-import math
+"""Eigenvalues and ridge solutions, with the same bits on any number of threads."""
 
 import numpy as np
 
+from kstat._cpu import factors
 from kstat._points import Array, Points
 from kstat.gram import _door
 from kstat.gram._lowrank import Factor, pivoted_cholesky
 
-MAX_RANK = 4096  # `eigen` is cubic: a second at 1,000
-SERIAL_LAPACK = 64  # up to this size no BLAS splits the work
+MAX_RANK = 4096  # `Reduced` is cubic: some seconds here
 PROBE_ROWS = 4096
 CHUNK_ROWS = 1024
 
@@ -24,57 +22,56 @@ def cross_products(left: Array, right: Array) -> Array:
     return total
 
 
-def _tridiagonalise(matrix: Array) -> tuple[Array, Array, Array]:
-    """Lanczos: the diagonal and off-diagonal of basis @ matrix @ basis.T, and the basis.
+class Reduced:
+    """A positive semidefinite matrix as Q·T·Qᵀ with T tridiagonal, where the rest costs little.
 
-    Unlike `factors.tridiagonalise` it hears Ctrl-C, and restarts cleanly where eigenvalues repeat.
+    Vectors are the rows of an array. `solve` takes and gives them in T's coordinates.
     """
-    size = len(matrix)
-    basis, diagonal, links = np.zeros((size, size)), np.zeros(size), np.zeros(size)
-    negligible = 1e-16 * np.abs(matrix).max()
-    filled = np.zeros(size)  # how much of each axis the basis already spans
-    vector = np.zeros(size)
-    for i in range(size):
-        done = basis[:i]
-        length = _orthogonalise(vector, done)
-        if length > negligible:
-            links[i] = length
-        else:  # the rows so far span an invariant subspace, so start another
-            vector = np.eye(1, size, int(filled.argmin()))[0]
-            length = _orthogonalise(vector, done)
-        basis[i] = vector / length
-        filled += basis[i] ** 2
-        vector = np.einsum("ij,j->i", matrix, basis[i])
-        diagonal[i] = (vector * basis[i]).sum()
-        vector -= diagonal[i] * basis[i] + links[i] * basis[i - 1]
-    return diagonal, links[1:], basis
 
+    def __init__(self, matrix: Array) -> None:
+        size = len(matrix)
+        self._unit = float(matrix.diagonal().max(initial=0)) or 1.0
+        self._reflectors = np.divide(matrix, self._unit, order="C")
+        self._beside = np.zeros(size)
+        factors.tridiagonalise(self._reflectors, self._beside, np.zeros((2, size)))
+        self._diagonal = self._reflectors.diagonal().copy()
 
-def _orthogonalise(vector: Array, rows: Array) -> float:
-    """In place, repeated while that cancels much of the vector. Returns what is left of it."""
-    length = math.sqrt((vector * vector).sum())
-    for _ in range(3):
-        vector -= np.einsum("i,ij->j", np.einsum("ij,j->i", rows, vector), rows)
-        before, length = length, math.sqrt((vector * vector).sum())
-        if length > 0.7 * before:
-            return length
-    return 0.0
+    def turn(self, vectors: Array, *, back: bool = False) -> Array:
+        """Into T's coordinates, or back."""
+        vectors = np.array(vectors, order="C")
+        factors.reflect(self._reflectors, vectors, back)
+        return vectors
 
+    def solve(self, turned: Array, shifts: Array) -> tuple[Array, Array]:
+        """[coordinate, vector, shift]: (T + shift)⁻¹·vector. Also each log det(1 + T/shift)."""
+        solutions = (turned.T / self._unit)[:, :, None].repeat(len(shifts), axis=2)
+        scratch, logs = np.empty((len(solutions), len(shifts))), np.empty(len(shifts))
+        shifts = shifts / self._unit
+        factors.solve_shifted(self._diagonal, self._beside, shifts, solutions, scratch, logs)
+        return solutions, logs
 
-def eigen(matrix: Array) -> tuple[Array, Array]:
-    """Of a positive semidefinite matrix: eigenvalues, largest first, and eigenvectors as rows."""
-    if len(matrix) <= SERIAL_LAPACK:
-        values, columns = np.linalg.eigh(matrix)
-        return np.maximum(values[::-1], 0), columns.T[::-1]
-    from scipy.linalg import eigh_tridiagonal
+    def eigenvalues(self) -> Array:
+        """Largest first."""
+        from scipy.linalg.lapack import dsterf
 
-    unit = np.abs(matrix).max() or 1.0
-    diagonal, links, basis = _tridiagonalise(matrix / unit)
-    try:
-        values, columns = eigh_tridiagonal(diagonal, links, lapack_driver="stemr")
-    except np.linalg.LinAlgError:  # the fast driver can give up on a tight cluster
-        values, columns = eigh_tridiagonal(diagonal, links, lapack_driver="stev")
-    return unit * np.maximum(values[::-1], 0), _door.matmul(columns.T[::-1], basis.T)
+        if len(self._diagonal) < 2:
+            return self._unit * np.maximum(self._diagonal, 0)
+        return self._unit * np.maximum(dsterf(self._diagonal, self._beside[:-1])[0][::-1], 0)
+
+    def eigenvectors(self, count: int) -> Array:
+        """Those of the `count` largest eigenvalues, in T's coordinates."""
+        from scipy.linalg import eigh_tridiagonal
+
+        size, bands = len(self._diagonal), (self._diagonal, self._beside[:-1])
+        if not count:
+            return np.zeros((0, size))
+        try:
+            _, columns = eigh_tridiagonal(
+                *bands, select="i", select_range=(size - count, size - 1), lapack_driver="stemr"
+            )
+        except np.linalg.LinAlgError:  # the fast driver can give up on a tight cluster
+            _, columns = eigh_tridiagonal(*bands, lapack_driver="stev")
+        return columns.T[::-1][:count]
 
 
 def factor_within(points: Points, rank: int, tolerance: float, rng: np.random.Generator) -> Factor:

@@ -11,6 +11,8 @@ from kstat.kernels._aggregate import Aggregate, refuse_aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
 
+Kernels = Kernel | tuple[Kernel | None, ...] | None
+
 
 def settle(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False, paired: bool = False
@@ -62,3 +64,8 @@ def settle_each(
 def centred_points(kernel: Kernel, table: Table) -> Points:
     """The rows under a kernel that gives the same statistics as `kernel`, with less rounding."""
     return kernel._centred(table)._embed(table)
+
+
+def embed_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> Points:
+    """One output for each variable."""
+    return Points.join(*(k._embed(table) for k, table in zip(kernels, variables, strict=True)))

@@ -46,7 +46,7 @@ class Measured(NamedTuple):
 def _factor(matrix: Centred) -> Factor | None:
     if not matrix.square_sum:
         return None
-    spectrum = matrix.spectrum()
+    spectrum = matrix.spectrum
     cubes = matrix.cube_sum / matrix.square_sum / math.sqrt(matrix.square_sum)
     entry = max(abs(cubes), 1 / len(matrix.offsets))
     return Factor(cubes, spectrum.power_sum(3), float(np.abs(spectrum.weights).max()), entry)
@@ -82,7 +82,7 @@ def _inner(products: Array, left: Array, right: Array) -> Array:
 def _square_sums(squares: Array, row_sums: Array, points: Points) -> Array:
     """Each block's S, or 0 where that is only rounding."""
     with np.errstate(over="ignore", invalid="ignore"):
-        found = _door._finite(_inner(squares, row_sums, row_sums))
+        found = _door.finite(_inner(squares, row_sums, row_sums))
     return found * (found > (1e-14 + rounding(points) ** 2) * squares)
 
 
@@ -171,7 +171,7 @@ class BlockSums(NamedTuple):
             cubes = variances * np.sqrt(variances)
             terms = [values, values * values, values * (variances > 0), variances, cubes]
             # One block at a time, so that it does not matter how they were batched.
-            sums = _door._finite(np.column_stack([self[1:6], terms]).cumsum(axis=1)[:, -1])
+            sums = _door.finite(np.column_stack([self[1:6], terms]).cumsum(axis=1)[:, -1])
         probes = np.array(self[6:10])
         for block in np.flatnonzero(weighty).tolist():
             a, b = measured.factors(block)

@@ -8,20 +8,19 @@ import numpy as np
 from kstat._input import Table, pool
 from kstat._options import require_memory
 from kstat._points import Array, Points
-from kstat._result import Spread, Verdict
+from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
 from kstat.kernels._aggregate import embed_members, members, sharing_distances, side_by_side
 from kstat.kernels._choice import centred_points
 from kstat.nulls import BlockPermutation, Gamma, Permutation, Spectral
-from kstat.nulls._bins import Bins, bin_resampler, plan_bins, u_centre_table
-from kstat.nulls._centred import Centred, centre, permutation_deviation, rounding
+from kstat.nulls._bins import Bins, plan_bins
+from kstat.nulls._centred import centre, rounding
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._runs import plan_runs
-from kstat.nulls._several import bonferroni, smallest_pvalue
-from kstat.nulls._spread import bin_spread
-from kstat.nulls._tail import Spectrum, gamma_log_tail
+from kstat.nulls._samples import approximate_bins, bin_statistic, permute_bins, relabel_bins
+from kstat.nulls._several import bonferroni
 
 SEARCH_BINS = 128  # for large samples under several kernels: a draw costs a quarter as much
 
@@ -41,83 +40,13 @@ def statistic(kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any
     return mmd2_from_sums(_door.group_sums(points, np.array([m, n]))[0], m, n, own)
 
 
-def _scale(sizes: Array) -> float:
-    """Makes Σ_g (U-centred sum within g)/(n_g − 1) the unbiased MMD² when there are two groups."""
-    total = float(sizes.sum())
-    return 2 * (total - 1) / (total**2 - float((sizes.astype(np.float64) ** 2).sum()))
-
-
-def group_weights(sizes: Array) -> Array:
-    """The weight of each pair of samples' U-centred sum in the statistic."""
-    return np.diag(_scale(sizes) / (sizes - 1))
-
-
-def spread(sums: Array, bins: Bins) -> Spread | None:
-    """The statistic's sampling error, from one kernel's sums over bins of shuffled rows."""
-    sizes = bins.group_sizes
-    return bin_spread(sums, bins, group_weights(sizes) - _scale(sizes) / (sizes.sum() - 1))
-
-
-def _gamma(sums: Array, bins: Bins) -> float:
-    """The statistic over `_scale`."""
-    sizes = bins.group_sizes
-    starts = np.searchsorted(bins.groups, np.arange(len(sizes)))
-    by_group = np.add.reduceat(np.add.reduceat(sums, starts), starts, axis=1)
-    return float((np.diagonal(u_centre_table(by_group, sizes)) / (sizes - 1)).sum())
-
-
 def _approximate(points: Points, sizes: Array, null: Spectral | Gamma) -> Verdict:
     (centred,), _ = centre(points)
     # The bins serve only the standard error, so a fixed shuffle will do.
     bins = plan_bins(sizes, "auto")
     shuffled = centred.points[bins.shuffled_rows(np.random.default_rng(0))]
     sums = _door.group_sums(shuffled, bins.sizes)[0]
-    return _tail(centred, _gamma(sums, bins), sizes, null).with_spread(spread(sums, bins))
-
-
-def _tail(centred: Centred, gamma: float, sizes: Array, null: Spectral | Gamma) -> Verdict:
-    n, groups = int(sizes.sum()), len(sizes)
-    if not centred.square_sum:
-        return Verdict.from_tail(gamma * _scale(sizes), 0.0, null)
-    label_squares = float((sizes / (sizes - 1)).sum()) - n / (n - 1)
-    deviation = permutation_deviation(n, centred.square_sum, label_squares)
-    z = gamma / deviation
-    if isinstance(null, Gamma):
-        log_pvalue = gamma_log_tail(z, (centred.trace() * (groups - 1) / (n - 1) / deviation) ** 2)
-    else:
-        log_pvalue = centred.spectrum().times(Spectrum.flat(groups - 1)).log_tail(z)
-    return Verdict.from_tail(gamma * _scale(sizes), log_pvalue, null, z=z)
-
-
-def relabel_bins(
-    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: np.random.Generator
-) -> Verdict:
-    """`permute_bins` without the standard error."""
-    weights = group_weights(bins.group_sizes)
-    details = {"permuted": "rows" if bins.sizes.max() == 1 else "bins", "bins": len(bins.sizes)}
-    if len(sums) == 1:
-        resampler, tolerance = bin_resampler(sums, bins, weights, rounding)
-        return resampler.verdict(tolerance[0], null, rng, hurry=False, **details)
-    # One table at a time stays in cache. One seed gives them all the same permutations.
-    seed, values, tolerances = rng.integers(2**63), [], []
-    require_memory(48.0 * len(sums) * null.n_resamples, f"n_resamples={null.n_resamples:,}")
-    for table in sums:
-        resampler, tolerance = bin_resampler(table[None], bins, weights, rounding)
-        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
-        values.append(np.append(resampler.observed(), draws))
-        tolerances.append(tolerance[0])
-    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)
-
-
-def permute_bins(
-    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: np.random.Generator
-) -> Verdict:
-    """The test from [output, bin, bin] kernel sums that leave out each row's pair with itself.
-
-    Several outputs get one p-value, and `details["best"]` says whose statistic is reported.
-    """
-    verdict = relabel_bins(sums, bins, rounding, null, rng)
-    return verdict.with_spread(spread(sums[verdict.details.get("best", 0)], bins))
+    return approximate_bins(sums, bins, centred, null)
 
 
 def bin_sums(parts: Sequence[Points], sizes: Array) -> Array:
@@ -150,7 +79,7 @@ def _permute_runs(
     error, moves = max(map(rounding, parts)), Permutation(null.n_resamples)
     verdict = relabel_bins(sums[:, kept][:, :, kept], runs, error, moves, rng)
     return verdict._replace(
-        statistic=_gamma(sums[verdict.details.get("best", 0)], pieces) * _scale(sizes),
+        statistic=bin_statistic(sums[verdict.details.get("best", 0)], pieces),
         null=null,
         exact_level=False,
         details={**verdict.details, "permuted": "blocks", "tested_statistic": verdict.statistic},

@@ -1,19 +1,16 @@
-"""Second moments of features, which add up over chunks, and the nulls that follow from them."""
+"""Second moments of features, which add up over chunks."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from kstat._input import Table
 from kstat._points import Array
-from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.methods._landmarks import SLAB_ROWS, FeatureMap
-from kstat.nulls import Gamma
-from kstat.nulls._centred import block_spectrum, permutation_deviation, rounding
-from kstat.nulls._tail import Spectrum, gamma_log_tail
+from kstat.nulls._centred import block_spectrum, rounding
+from kstat.nulls._limit import Summary
 
 
 def origin(features: FeatureMap, table: Table) -> Array:
@@ -40,14 +37,6 @@ def chunk_moments(
             at += one.rank + 1
         total += _door.matmul(z, z)
     return total
-
-
-class Summary(NamedTuple):
-    """What the tail of Γ needs to know about one variable; see kstat.nulls._centred."""
-
-    square_sum: float
-    trace: float
-    spectrum: Spectrum
 
 
 class Moments:
@@ -100,15 +89,3 @@ class Moments:
         own = self._places[a]
         top = summary.spectrum.weights.max() * math.sqrt(self.inner(a, a, unbiased=False))
         return float(self.n * top * self._sums[own.stop, own.stop] / summary.square_sum**1.5)
-
-
-def tail(value: float, gamma: float, n: int, left: Summary, right: Summary, null: Any) -> Verdict:
-    """The verdict of `Spectral` or `Gamma` on Γ, of which the statistic `value` is a multiple."""
-    deviation = permutation_deviation(n, left.square_sum, right.square_sum)
-    if not deviation:
-        return Verdict.from_tail(value, 0.0, null)
-    z = gamma / deviation
-    if isinstance(null, Gamma):
-        shape = (left.trace * right.trace / (n - 1) / deviation) ** 2
-        return Verdict.from_tail(value, gamma_log_tail(z, shape), null, z=z)
-    return Verdict.from_tail(value, left.spectrum.times(right.spectrum).log_tail(z), null, z=z)

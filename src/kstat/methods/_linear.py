@@ -70,7 +70,7 @@ class LinearSums(NamedTuple):
     def add(self, kernel: Kernel, x: Table, y: Table) -> "LinearSums":
         terms = linear_terms(kernel, x, y)
         totals = blocks.add_powers(terms, GROUP_ROWS // 2, *self[1:])
-        _door._finite(np.array(totals))
+        _door.finite(np.array(totals))
         return LinearSums(self.terms + len(terms), *totals)
 
     def join(self, other: "LinearSums") -> "LinearSums":

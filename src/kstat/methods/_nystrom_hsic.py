@@ -9,12 +9,13 @@ from kstat._input import Table
 from kstat._points import Array, Operation, Points
 from kstat._result import Verdict
 from kstat.gram import _door
-from kstat.methods import _exact_hsic
 from kstat.methods._chunks import add_up, spans
-from kstat.methods._feature_moments import Moments, chunk_moments, origin, tail
+from kstat.methods._feature_moments import Moments, chunk_moments, origin
 from kstat.methods._landmarks import FeatureMap
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._centred import centre, permutation_deviation, rounding
+from kstat.nulls._dependence import calibrate
+from kstat.nulls._limit import limit_verdict
 from kstat.nulls._resample import table_resampler
 
 IN_MEMORY_ROWS = 4096  # up to here the exact test's nulls run on the features themselves
@@ -84,7 +85,7 @@ def _swap_partners(
     tolerance = 100 * max(rounding(one.landmarks) for one in maps) * float(np.abs(table).sum())
     np.fill_diagonal(table, 0)
     # Each bin trades places with its own negative, which has no weight.
-    signed = np.block([[table, -table], [-table, table]])[None]
+    signed = np.block([[table, -table], [-table, table]])
     pools = [np.array([at, bins + at]) for at in range(bins)]
     resampler = table_resampler(signed, np.ones((bins, bins)), pools)
     return resampler.verdict(tolerance, null, rng, permuted="pairs", bins=bins)
@@ -101,7 +102,7 @@ def test(
     if n <= IN_MEMORY_ROWS:
         features = [one.features(one.embed(t)) for one, t in zip(maps, variables, strict=True)]
         (a, b), gamma = centre(*(Points.metric(Operation.DOT, f) for f in features))
-        return _exact_hsic.calibrate(a, b, gamma, null, rng)
+        return calibrate(a, b, gamma, null, rng)
     sums = moments(maps, variables)
     value, gamma = statistic(sums, True), sums.inner(0, 1)
     left, right = sums.summary(0), sums.summary(1)
@@ -112,7 +113,7 @@ def test(
         excess = math.sqrt(2) * sums.skewness_bound(0, left) * sums.skewness_bound(1, right) / n
         null = Spectral() if excess <= MAX_EXCESS_SKEWNESS else Permutation()
     if not isinstance(null, Permutation):
-        return tail(value, gamma, n, left, right, null)
+        return limit_verdict(value, gamma, n, left, right, null)
     verdict = _swap_partners(maps, variables, null, rng)
     # Swaps cannot resolve a few coincidences of rare values. Those make z huge, and Cantelli's
     # inequality bounds the p-value of a full permutation by z alone. The two share the level.

@@ -10,12 +10,13 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.methods import _exact_mmd
 from kstat.methods._chunks import add_up, deal, spans
-from kstat.methods._feature_moments import Moments, Summary, chunk_moments, origin, tail
+from kstat.methods._feature_moments import Moments, chunk_moments, origin
 from kstat.methods._landmarks import FeatureMap
 from kstat.nulls import Null, Permutation
 from kstat.nulls._bins import Bins, plan_bins
 from kstat.nulls._centred import rounding
-from kstat.nulls._tail import Spectrum
+from kstat.nulls._limit import Summary
+from kstat.nulls._samples import approximate_bins, permute_bins
 
 # Leaving out each row's pair with itself takes Σ‖φ‖², at rank² a row. That sum is 1/n of the whole
 # and close to Σk(x, x), so some random rows estimate the gap, without bias and with an error of a
@@ -97,17 +98,8 @@ def test(
     features: FeatureMap, samples: Sequence[Table], null: Null, rng: np.random.Generator
 ) -> Verdict:
     sizes = np.array([sample.n_rows for sample in samples])
-    permutation = null if isinstance(null, Permutation) else Permutation(1)
-    bins = plan_bins(sizes, permutation.bins)
+    bins = plan_bins(sizes, null.bins if isinstance(null, Permutation) else "auto")
     table, _ = bin_table(features, samples, bins, rng)
-    verdict = _exact_mmd.permute_bins(
-        table[None], bins, rounding(features.landmarks), permutation, rng
-    )
-    if null is permutation:
-        return verdict
-    n, groups = int(sizes.sum()), len(sizes)
-    squares = float((sizes / (sizes - 1)).sum()) - n / (n - 1)
-    labels = Summary(squares, groups - 1, Spectrum.flat(groups - 1))
-    gamma = verdict.statistic / _exact_mmd._scale(sizes)
-    summary = _pooled_summary(features, samples)
-    return tail(verdict.statistic, gamma, n, summary, labels, null).with_spread(verdict.spread)
+    if isinstance(null, Permutation):
+        return permute_bins(table[None], bins, rounding(features.landmarks), null, rng)
+    return approximate_bins(table, bins, _pooled_summary(features, samples), null)

@@ -25,6 +25,7 @@ from kstat.methods._landmarks import FeatureMap, draw_rows, fit_features
 from kstat.nulls import Null, Permutation
 from kstat.nulls._bins import Bins, plan_bins
 from kstat.nulls._centred import rounding
+from kstat.nulls._samples import permute_bins
 
 NAME = "nystrom + block"
 MATCHED_ROWS = 100_000  # the blocks are as sensitive as the exact test on this many pooled rows...
@@ -145,9 +146,7 @@ def mmd_test(
         for block in np.concatenate(drawn, axis=1)
     )
     table = add_up(_missed_table, jobs, count, "block sums") / count
-    missed = _exact_mmd.permute_bins(
-        table[None], bins, rounding(features.landmarks), permutation, rng
-    )
+    missed = permute_bins(table[None], bins, rounding(features.landmarks), permutation, rng)
     return _combine(
         explained, missed, null, rank=features.rank, residual=residual, blocks=count,
         block_rows=tuple(rows.tolist()),

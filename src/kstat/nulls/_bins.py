@@ -95,20 +95,20 @@ def plan_bins(group_sizes: Array, bins: int | str) -> Bins:
 def u_centre_table(sums: Array, sizes: Array) -> Array:
     """Sums of the U-centred matrix by bin, from sums of K without its diagonal."""
     n = float(sizes.sum())
-    totals = sums.sum(axis=-1)
-    offsets = (totals - sizes * totals.sum(axis=-1, keepdims=True) / (2 * (n - 1))) / (n - 2)
-    centred = sums - offsets[..., :, None] * sizes
-    centred -= sizes[:, None] * offsets[..., None, :]
-    np.einsum("...ii->...i", centred)[...] += 2 * offsets
+    totals = sums.sum(axis=1)
+    offsets = (totals - sizes * totals.sum() / (2 * (n - 1))) / (n - 2)
+    centred = sums - offsets[:, None] * sizes
+    centred -= sizes[:, None] * offsets
+    np.einsum("ii->i", centred)[:] += 2 * offsets
     return centred
 
 
 def bin_resampler(
     sums: Array, bins: Bins, group_weights: Array, rounding: float, size: float = 0.0
-) -> tuple[Resampler, Array]:
+) -> tuple[Resampler, float]:
     """Resample Σ group_weights[g, h]·(the U-centred sum between groups g and h).
 
-    `sums` is [output, bin, bin]. Also returns each output's tolerance for ties. `size` is that
+    `sums` is [bin, bin]. Also returns the tolerance for ties. `size` is that
     of any values that were subtracted from the kernel before summing.
     """
     rows = bins.group_sizes
@@ -123,13 +123,13 @@ def bin_resampler(
         active = bins.groups != largest
     order = np.argsort(~active, kind="stable")
     groups, sizes = bins.groups[active], bins.sizes[active].astype(np.float64)
-    weights = group_weights[np.ix_(groups, groups)]
-    tables = u_centre_table(sums, bins.sizes)[:, order][:, :, order]
+    weights = group_weights.take(groups, axis=0).take(groups, axis=1)
+    table = u_centre_table(sums, bins.sizes).take(order, axis=0).take(order, axis=1)
     pools = [np.flatnonzero(bins.pools[order] == pool) for pool in range(bins.pools.max() + 1)]
 
     # Summation errors add up over all pairs; errors in single kernel values average out.
     pairs = np.outer(sizes, sizes)
     spread = 2.0**-46 * (np.abs(weights) * pairs).sum()
     spread += rounding * math.sqrt((weights * weights * pairs).sum())
-    means = np.abs(sums / np.outer(bins.sizes, bins.sizes)).max(axis=(1, 2))
-    return table_resampler(tables, weights, pools), spread * (means + size)
+    mean = (np.abs(sums / bins.sizes).max(axis=1) / bins.sizes).max()
+    return table_resampler(table, weights, pools), float(spread * (mean + size))

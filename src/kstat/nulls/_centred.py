@@ -5,18 +5,22 @@ Unbiased MMD² and HSIC are both multiples of Γ = Σ A[i, j]·B[i, j], whose pe
 depend on each matrix only through S = ΣA², C = ΣA³ and T = tr(A³).
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
+from kstat.gram._lowrank import pivoted_cholesky
 from kstat.kernels._aggregate import side_by_side
 from kstat.nulls._tail import Spectrum
 
+WHOLE_ROWS = 256  # up to here the spectrum reads all of A, so it is formed at once
 LANDMARKS = 128
+FACTOR_RANK = 48
 TOP_EIGENVALUES = 16
 WELL_EXPLAINED = 0.96  # a share of S beyond which the other eigenvalues add no skewness to speak of
 
@@ -37,7 +41,8 @@ def rounding(points: Points) -> float:
     return 2.4e-7 if points.dtype == np.float32 else 1e-14
 
 
-class Centred(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Centred:
     """One variable's A. `points` give a positive semidefinite matrix that U-centres to it."""
 
     points: Points
@@ -46,6 +51,7 @@ class Centred(NamedTuple):
     cube_sum: float  # C
     row_squares: Array  # about the row sums of A∘A
     size: float  # of the kernel's values
+    whole: Array | None = None  # A itself, if it is small
 
     @property
     def noise(self) -> float:
@@ -58,6 +64,7 @@ class Centred(NamedTuple):
         shares = self.row_squares / self.row_squares.sum()
         return float(1 / (shares * shares).sum())
 
+    @functools.cached_property
     def trace(self) -> float:
         """Of HKH, the ordinary centred matrix."""
         n = len(self.offsets)
@@ -65,12 +72,15 @@ class Centred(NamedTuple):
         return float((n - 1) / n * (own - 2 * self.offsets.sum()))
 
     def block(self, rows: Array) -> Array:
-        """A on some rows."""
+        """A on some distinct rows, or in its own order on all."""
+        if self.whole is not None and len(rows) == len(self.whole):
+            return self.whole
         chosen = self.points[rows].minus_offsets(self.offsets[rows])
         block = _door.matrix(chosen, chosen)[0]
         np.fill_diagonal(block, 0)
         return block
 
+    @functools.cached_property
     def spectrum(self) -> Spectrum:
         """The eigenvalues of A, up to scale, from a few hundred rows.
 
@@ -83,6 +93,14 @@ class Centred(NamedTuple):
             block *= chances**-0.5
             block *= chances[:, None] ** -0.5
         return block_spectrum(block)
+
+    def principal_features(self, rng: np.random.Generator) -> Array:
+        """[row, feature]: the leading kernel principal components."""
+        features = pivoted_cholesky(self.points, FACTOR_RANK, 1e-4, rng).features
+        across = np.ascontiguousarray(features.T)
+        across -= across.mean(axis=1, keepdims=True)
+        variances, axes = np.linalg.eigh(_door.matmul(across, across))
+        return _door.matmul(across.T, axes.T[variances >= 1e-4 * variances[-1]][::-1])
 
 
 def sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
@@ -145,12 +163,33 @@ def roughly_centred(points: Points) -> tuple[Points, float]:
     return points.minus_offsets(means - means[landmarks].mean() / 2), size
 
 
+def _above_noise(square_sum: float, uncentred: float, noise: float) -> float:
+    return square_sum if square_sum > 1e-12 * uncentred + noise * noise else 0.0
+
+
+def _summarise_whole(points: Points, cubes: bool) -> tuple[Centred, Array]:
+    block = _door.matrix(points, points)[0]
+    n, sums = len(block), block.sum(axis=1)
+    rough = ((sums - sums.sum() / (2 * n)) / n).astype(points.dtype)
+    u = u_offsets(sums - block.diagonal())
+    block -= u
+    block -= u[:, None]
+    np.fill_diagonal(block, 0)
+    row_squares, u = np.einsum("ij,ij->i", block, block), u - rough
+    cube_sum = np.einsum("ij,ij,ij->", block, block, block) if cubes else 0.0
+    square_sum, cube_sum = _door.finite(np.array([row_squares.sum(), cube_sum])).tolist()
+    uncentred = square_sum + 2 * n * float(np.einsum("i,i->", u, u))
+    size = float(np.abs(sums).sum()) / n**2 + math.sqrt(uncentred) / n
+    square_sum = _above_noise(square_sum, uncentred, rounding(points) * size * n)
+    fields = u, square_sum, cube_sum if cubes else math.nan, row_squares, size, block
+    return Centred(points.minus_offsets(rough), *fields), block
+
+
 def _summarise(points: Points, size: float, sums: Array, squares: Array, cubes: Array) -> Centred:
     n, u = len(sums), u_offsets(sums)
     square_sum = float(u_inner(squares.sum(), sums, sums))
     size += math.sqrt(squares.sum()) / n
-    if square_sum <= 1e-12 * squares.sum() + (rounding(points) * size * n) ** 2:
-        square_sum = 0.0
+    square_sum = _above_noise(square_sum, squares.sum(), rounding(points) * size * n)
     # Exact but for the term 6·uᵀAu, which is small after the rough centring.
     cube_sum = (
         2 * cubes.sum() + 6 * (u * (u * sums - squares)).sum()
@@ -167,6 +206,9 @@ def centre_all(
 
     Without `cubes` their C is NaN, and a linear kernel takes time n·d² in place of n·d³.
     """
+    if len(kernels[0]) <= WHOLE_ROWS:
+        found, blocks = zip(*(_summarise_whole(points, cubes) for points in kernels), strict=True)
+        return list(found), [float(np.einsum("ij,ij->", blocks[a], blocks[b])) for a, b in pairs]
     rough = [roughly_centred(points) for points in kernels]
     joined, outputs = side_by_side([points for points, _ in rough])
     count = len(rough)

@@ -12,7 +12,6 @@ from kstat._dask import gathered
 from kstat._points import Array
 from kstat._result import Verdict
 from kstat.gram import _door
-from kstat.gram._lowrank import pivoted_cholesky
 from kstat.nulls._bins import bin_resampler, plan_bins
 from kstat.nulls._centred import Centred, rounding
 from kstat.nulls._kinds import Permutation
@@ -22,7 +21,6 @@ ALL_ROWS = 256  # up to here rows are shuffled, whatever the variables
 MAX_ROWS = 1024  # and up to here unless one is categorical: two matrices of 8 MB
 MAX_LEVELS = 32
 COARSE_CELLS = 36
-FACTOR_RANK = 48
 FEATURE_TERMS = 8e6  # rows × features × features in one draw, which then takes about 2 ms
 WELL_CAPTURED = 0.5
 
@@ -54,7 +52,7 @@ def _shuffle_rows(
     table, weights = left.block(rows), right.block(rows) / (n * (n - 3))
     tolerance = left.noise * math.sqrt(right.square_sum) + right.noise * math.sqrt(left.square_sum)
     tolerance += 2.0**-46 * math.sqrt(left.square_sum) * math.sqrt(right.square_sum)
-    resampler = table_resampler(table[None], weights, [rows])
+    resampler = table_resampler(table, weights, [rows])
     return resampler.verdict(4 * tolerance / (n * (n - 3)), null, rng, hurry=hurry, permuted="rows")
 
 
@@ -72,19 +70,11 @@ def _relabel_bins(
     one_each = labels.points[by_level[np.cumsum(sizes) - 1]]
     weights = _door.matrix(one_each, one_each)[0] / (n * (n - 3))
     bins = plan_bins(sizes, null.bins)
-    sums = _door.group_sums(other.points[by_level[bins.shuffled_rows(rng)]], bins.sizes)
+    sums = _door.group_sums(other.points[by_level[bins.shuffled_rows(rng)]], bins.sizes)[0]
     resampler, tolerance = bin_resampler(sums, bins, weights, rounding(other.points), other.size)
     return resampler.verdict(
-        tolerance[0], null, rng, hurry=hurry, permuted="bins", bins=len(bins.sizes)
+        tolerance, null, rng, hurry=hurry, permuted="bins", bins=len(bins.sizes)
     )
-
-
-def _principal_features(variable: Centred, rng: np.random.Generator) -> Array:
-    features = pivoted_cholesky(variable.points, FACTOR_RANK, 1e-4, rng).features
-    across = np.ascontiguousarray(features.T)
-    across -= across.mean(axis=1, keepdims=True)
-    variances, axes = np.linalg.eigh(_door.matmul(across, across))
-    return _door.matmul(across.T, axes.T[variances >= 1e-4 * variances[-1]][::-1])
 
 
 def _captured(variable: Centred, features: Array) -> float:
@@ -104,7 +94,7 @@ def _shuffle_features(
 ) -> Verdict:
     n = len(left.offsets)
     count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), 16)
-    a, b = (_principal_features(variable, rng)[:, :count] for variable in (left, right))
+    a, b = (variable.principal_features(rng)[:, :count] for variable in (left, right))
     resampler = feature_resampler(a / math.sqrt(n * (n - 3)), b)
     tolerance = 2.0**-46 * (a * a).sum() * (b * b).sum() / (n * (n - 3))
     tolerance += (

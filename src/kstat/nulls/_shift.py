@@ -12,7 +12,6 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.kernels._aggregate import side_by_side
 from kstat.nulls._centred import Centred
-from kstat.nulls._pairing import _principal_features
 from kstat.nulls._series import Shift
 from kstat.nulls._several import smallest_pvalue
 
@@ -59,7 +58,7 @@ def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: np.random.
     n = len(variables[0].offsets)
     spectra, norms = [], []
     for variable in variables:
-        features = _principal_features(variable, rng) if variable.square_sum else np.zeros((n, 1))
+        features = variable.principal_features(rng) if variable.square_sum else np.zeros((n, 1))
         spectra.append(np.fft.rfft(features.T[:FEATURES]))
         norms.append(np.fft.rfft((features[:, :FEATURES] ** 2).sum(axis=1)))
     sums = np.array([-np.fft.irfft(norms[a].conj() * norms[b], n) for a, b in pairs])

@@ -10,7 +10,7 @@ from kstat._options import check_count
 from kstat._points import Array, Points
 from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
 from kstat.gram._lowrank import Factor
-from kstat.gram._spectrum import MAX_RANK, cross_products, eigen, factor_within
+from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products, factor_within
 from kstat.kernels import Kernel
 from kstat.kernels._base import check_positive
 from kstat.kernels._choice import settle
@@ -46,6 +46,20 @@ def _span(points: Points, rank: int, rtol: float, rng: np.random.Generator) -> F
             f"raise rank (at most {MAX_RANK:,}) or rtol, or use fewer rows or a smoother kernel"
         )
     return factor
+
+
+def _least_squares(features: Array, values: Array, rtol: float) -> Array:
+    """Within the directions whose eigenvalues pass `rtol` of the largest."""
+    reduced = Reduced(cross_products(features, features))
+    spectrum = reduced.eigenvalues()
+    kept = spectrum[spectrum > rtol * spectrum[0]]
+    turned = reduced.turn(np.einsum("ij,i->j", features, values)[None])
+    if len(kept) == len(spectrum):
+        solved = reduced.solve(turned, 1e-17 * kept[-1:])[0][:, 0, 0]
+    else:
+        vectors = reduced.eigenvectors(len(kept))
+        solved = np.einsum("i,ij->j", np.einsum("ij,j->i", vectors, turned[0]) / kept, vectors)
+    return reduced.turn(solved[None], back=True)[0]
 
 
 def projection(
@@ -104,9 +118,6 @@ def projection(
     features = factor.features
     if not len(factor.pivots):
         return Projection(fitted, table.rows(slice(1)), np.zeros(1), 0.0)
-    spectrum, vectors = eigen(cross_products(features, features))
-    kept = spectrum > rtol * spectrum[0]
-    along = np.einsum("ij,j->i", vectors[kept], np.einsum("ij,i->j", features, values))
-    coordinates = np.einsum("i,ij->j", along / spectrum[kept], vectors[kept])
+    coordinates = _least_squares(features, values, rtol)
     weights = np.einsum("i,ij->j", coordinates, factor.whitening())
     return Projection(fitted, table.rows(factor.pivots), weights, math.hypot(*coordinates))

@@ -13,7 +13,7 @@ from kstat._options import check_count, progress_bar
 from kstat._points import Array
 from kstat.embedding._features import centred_features
 from kstat.embedding._mean import KernelMean, one_column, own_copy
-from kstat.gram._spectrum import MAX_RANK, cross_products, eigen
+from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
 from kstat.kernels import Kernel
 from kstat.kernels._choice import settle
 
@@ -62,22 +62,22 @@ def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: np.random.Gener
     """The best ridge γ for a centred y of unit length."""
     features = centred_features(kernel, table, rank, TOLERANCE, rng)
     trace, freedom = features.trace or 1.0, len(y) - 1
-    spectrum, vectors = eigen(cross_products(features.values, features.values))
-    along = np.einsum("ij,j->i", vectors, np.einsum("ij,i->j", features.values, y))
+    reduced = Reduced(cross_products(features.values, features.values))
+    along = reduced.turn(np.einsum("ij,i->j", features.values, y)[None])
     # Each round zooms in on the best of a grid, as the score can have several local minima.
     ridges = trace * np.geomspace(*RIDGES, 131)
     for _ in range(4):
-        ratios = spectrum / ridges[:, None]
-        misfit = np.maximum(1 - (along**2 / (1 + ratios)).sum(axis=1) / ridges, 1e-15)
+        solutions, log_determinants = reduced.solve(along, ridges)
+        misfit = np.maximum(1 - np.einsum("its,ti->s", solutions, along), 1e-15)
         # The last term is Titsias's charge for what the factor leaves out.
-        scores = freedom * np.log(misfit) + np.log1p(ratios).sum(axis=1) + features.rest / ridges
+        scores = freedom * np.log(misfit) + log_determinants + features.rest / ridges
         best = int(scores.argmin())
         ridge = ridges[best]
         ridges = np.geomspace(ridges[max(best - 1, 0)], ridges[min(best + 1, len(ridges) - 1)], 21)
-    coordinates = np.einsum("i,ij->j", along / (spectrum + ridge), vectors)
+    coordinates = reduced.turn(solutions[:, :, best].T, back=True)[0]
     function = features.function(coordinates)
     intercept = (features.values[0] * coordinates).sum() - function._at(table.rows(slice(1)))[0]
-    truncated = len(spectrum) == rank and features.rest > ridge
+    truncated = len(coordinates) == rank and features.rest > ridge
     return _Fit(scores[best], math.sqrt(misfit[best] / freedom), function, intercept, truncated)
 
 

@@ -14,8 +14,9 @@ from kstat.kernels import Kernel
 from kstat.methods import _exact_hsic, _exact_mmd
 from kstat.methods._exact import Exact
 from kstat.nulls import Permutation
-from kstat.nulls._bins import Bins, bin_resampler, u_centre_table
+from kstat.nulls._bins import Bins, u_centre_table
 from kstat.nulls._centred import rounding
+from kstat.nulls._samples import permute_bins
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State, draw_seed
 from kstat.stream._rows import Queue, Side
 from kstat.stream._test import MergeableTest
@@ -186,14 +187,8 @@ class IncrementalMMD(_Incremental):
                     return None
         sizes = np.r_[x_sizes, y_sizes]
         bins = Bins(np.repeat([0, 1], [len(x_sizes), len(y_sizes)]), sizes, -1 * (sizes < size))
-        weights = _exact_mmd.group_weights(bins.group_sizes)
         error = rounding(Points((), (table,)))
-        resampler, tolerance = bin_resampler(table[None], bins, weights, error)
-        permuted = "bins" if size > 1 else "rows"
-        verdict = resampler.verdict(
-            tolerance[0], Permutation(), rng, hurry=True, permuted=permuted, bins=len(sizes)
-        )
-        return verdict.with_spread(_exact_mmd.spread(table, bins))
+        return permute_bins(table[None], bins, error, Permutation(), rng, hurry=True)
 
     def result(self, *, null: Any = "auto", rng: Any = None) -> TestResult:
         """The permutation test of all rows so far, valid for one reading planned in advance.
