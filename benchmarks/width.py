@@ -1,6 +1,6 @@
 """Time every public function beside a simple NumPy or peer version, and list the worst ratios.
 
-python benchmarks/width.py [--full] [--only TEXT] [--limit SECONDS] [--cpu-time]
+python benchmarks/width.py [--full] [--only PATTERN] [--limit SECONDS] [--cpu-time]
 
 By default each function meets every size, and each kernel, precision, form and kind of data meets
 some functions; --full takes every combination. A call is skipped if the next smaller size predicts
@@ -9,6 +9,7 @@ more than --limit seconds. KSTAT_SIMD=avx2 forces that path.
 
 import argparse
 import itertools
+import re
 import time
 import tracemalloc
 import warnings
@@ -171,7 +172,9 @@ JOBS = {
     "gram.group_sums": Job(
         lambda x, y, k: gram.group_sums(x, groups=first(y) > 0, kernel=k), numpy_multiply
     ),
-    "screen.two_sample": Job(plain(screen.two_sample), by_columns(baselines.mmd2), 1, False),
+    "screen.two_sample": Job(
+        plain(screen.two_sample), lambda x, y, *_: stats.ks_2samp(x, y), 1, False
+    ),
     "screen.independence": Job(
         lambda x, y, k: screen.independence(x, first(y), kernel=k), by_columns(kci), 1
     ),
@@ -239,9 +242,12 @@ def calls(cell, n):
     job, (make_kernel, tiles), sigma = JOBS[cell.job], KERNELS[cell.kernel], (2 * cell.d) ** 0.5
     shape = (2, n if job.paired else n // 2, cell.d)
     x, y = DATA[cell.data](np.random.default_rng(0), shape).astype(cell.dtype)
-    a, b = map(pd.DataFrame, (x, y)) if cell.form == "frame" else (x, y)
+    x, y = map(pd.DataFrame, (x, y)) if cell.form == "frame" else (x, y)
     kernel = make_kernel(sigma)
-    return lambda: job.ours(a, b, kernel), job.peer and (lambda: job.peer(x, y, tiles, sigma))
+    return (
+        lambda: job.ours(x, y, kernel),
+        lambda: job.peer(np.asarray(x), np.asarray(y), tiles, sigma),
+    )
 
 
 def best_time(call, clock):
@@ -265,30 +271,28 @@ def show(cell, n, text):
     print(f"| {' | '.join(map(str, cell))} | {n:,} | {text} |", flush=True)
 
 
-def measure(cell, limit, clock):
-    """Yield (rows, our seconds, the peer's or None)."""
-    ours = peer = 0.0
+def measure(cell, side, limit, clock):
+    """Seconds by rows, for kstat (side 0) or its peer, as far as the limit allows."""
+    found, job = {}, JOBS[cell.job]
     for smaller, n in itertools.pairwise((ROWS[0], *ROWS)):
-        factor = n / smaller if n > ROWS[1] else 0  # the smallest size predicts nothing
-        if ours * factor ** JOBS[cell.job].growth > limit or n * cell.d > MAX_CELLS:
-            return
-        mine, theirs = calls(cell, n)
+        growth = (n / smaller) ** (2 if side else job.growth)
+        too_slow = n > ROWS[1] and found[smaller] * growth > limit  # 50 rows predict nothing
+        if too_slow or n * cell.d > MAX_CELLS:
+            break
         try:
-            ours = best_time(mine, clock)
+            found[n] = best_time(calls(cell, n)[side], clock)
         except ValueError as refusal:
             show(cell, n, f"refused: {refusal!s:.60} | | ")
-            return
-        affordable = theirs and n <= ROWS[1] and peer * 40 <= limit
-        peer = best_time(theirs, clock) if affordable else None
-        yield n, ours, peer
-        if peer is None:
-            peer = np.inf
+            break
+    return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
-    parser.add_argument("--only", default="", help="run the rows that contain this text")
+    parser.add_argument(
+        "--only", default="", help="run the rows that match this regular expression"
+    )
     parser.add_argument("--limit", type=float, default=2.0)
     parser.add_argument(
         "--cpu-time", action="store_true", help="for a busy machine; use one thread"
@@ -296,19 +300,19 @@ def main():
     arguments = parser.parse_args()
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     warnings.simplefilter("ignore")
-    chosen = [c for c in cells(arguments.full) if arguments.only in " ".join(map(str, c))]
+    chosen = [c for c in cells(arguments.full) if re.search(arguments.only, " ".join(map(str, c)))]
 
     print("| Function | Kernel | Type | Form | Data | d | Rows | kstat, ms | Peer, ms | Ratio |")
     print("|---" * 10 + "|")
     ratios = []
-    for cell in chosen:
-        for n, ours, peer in measure(cell, arguments.limit, clock):
-            show(
-                cell,
-                n,
-                f"{ours * 1e3:.3g} | "
-                + (f"{peer * 1e3:.3g} | {peer / ours:.2f}" if peer else " | "),
-            )
+    # All of one side, then the other: the idle threads of each would spin in the other's time.
+    mine = [measure(cell, 0, arguments.limit, clock) for cell in chosen]
+    for cell, times in zip(chosen, mine, strict=True):
+        theirs = measure(cell, 1, arguments.limit, clock) if JOBS[cell.job].peer and times else {}
+        for n, ours in times.items():
+            peer = theirs.get(n)
+            against = f"{peer * 1e3:.3g} | {peer / ours:.2f}" if peer else " | "
+            show(cell, n, f"{ours * 1e3:.3g} | {against}")
             ratios += [(peer / ours, cell, n)] if peer else []
     slower = sorted(row for row in ratios if row[0] < 1)
     print(f"\nMedian ratio {np.median([row[0] for row in ratios] or [np.nan]):.1f}.", end=" ")

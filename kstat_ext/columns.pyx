@@ -19,6 +19,8 @@ def all_finite(const floating[:, :] values):
     cdef const floating* flat
     if count == 0:
         return True
+    if abs(values.strides[0]) < abs(values.strides[1]):
+        values = values.T
     with nogil:
         # x - x is 0 unless x is infinite or NaN.
         if values.strides[1] == sizeof(floating) and (
@@ -52,6 +54,18 @@ def gather_positive_pairs(double[:, ::1] table):
                 value = front[count] = table[i, j]
                 count += value > 0
     return count
+
+
+def mirror(double[:, ::1] table, const double[::1] diagonal):
+    """Complete a symmetric table from its entries above the diagonal."""
+    cdef Py_ssize_t n = table.shape[0], left, i, j
+    with nogil:
+        for left from 0 <= left < n by 16:
+            for i in range(left, n):
+                for j in range(left, min(left + 16, i)):
+                    table[i, j] = table[j, i]
+        for i in range(n):
+            table[i, i] = diagonal[i]
 
 
 cdef struct Mapping:

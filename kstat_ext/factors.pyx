@@ -85,6 +85,29 @@ def greedy_cholesky(
     return rank
 
 
+def subtract_offsets(double[:, ::1] block, const double[::1] offsets, double[:, ::1] powers):
+    """Take offsets[i] + offsets[j] from each entry, and zero the diagonal.
+
+    `powers` gets each row's sum of squares, and of cubes.
+    """
+    cdef Py_ssize_t n = block.shape[0], i, j, whole = n // LANES * LANES
+    cdef double* row
+    cdef vec value, squares, cubes
+    with nogil:
+        for i in range(n):
+            row, squares, cubes = &block[i, 0], splat(0), splat(0)
+            for j in range(n):
+                row[j] -= offsets[i] + offsets[j]
+            row[i] = 0
+            for j from 0 <= j < whole by LANES:
+                value = load(row + j)
+                squares, cubes = squares + value * value, cubes + value * value * value
+            powers[0, i], powers[1, i] = sum_lanes(squares), sum_lanes(cubes)
+            for j in range(whole, n):
+                powers[0, i] += row[j] * row[j]
+                powers[1, i] += row[j] * row[j] * row[j]
+
+
 def invert_lower(const double[:, ::1] lower, double[:, ::1] inverse):
     """Fill `inverse`, which starts as zeros. The upper triangle is not read."""
     cdef Py_ssize_t n = lower.shape[0], i, k

@@ -12,7 +12,7 @@ import numpy as np
 from kstat._ext import columns as column_sweeps
 from kstat._ext import parallel, passes
 from kstat._options import require_memory, thread_count
-from kstat._points import Array, Moment, Operation, Points
+from kstat._points import Array, Moment, Operation, Points, Step
 
 MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd
 Report = Callable[[float], None] | None
@@ -126,10 +126,15 @@ def moments(
     )
 
 
+def _triangle(points: Points) -> Array:
+    """A square of which only the entries i < j are filled."""
+    n = len(points)
+    return _run(MATRIX, points, points, np.array([[0, n, 0, n, 1]]), (1, n, n))[0]
+
+
 def positive_pairs(points: Points) -> Array:
     """The positive values among the pairs i < j of a few rows."""
-    n = len(points)
-    table = _run(MATRIX, points, points, np.array([[0, n, 0, n, 1]]), (1, n, n))[0]
+    table = _triangle(points)
     return table.reshape(-1)[: column_sweeps.gather_positive_pairs(table)]
 
 
@@ -139,15 +144,25 @@ def interpolate(
     """Map columns of a float array through their knots; see kstat_ext/columns.pyx."""
     out = np.empty((len(values), len(columns)), values.dtype)
     step = max(2**23 // len(columns), 1)  # short enough for Ctrl-C to be heard
+    threads = thread_count() if out.size > 2**14 else 1
     for start in range(0, len(values), step):
         part = slice(start, start + step)
         column_sweeps.interpolate(
-            values[part], columns, starts, knots, scores, tails, out[part], thread_count()
+            values[part], columns, starts, knots, scores, tails, out[part], threads
         )
     return out
 
 
 def matmul(left: Array, right_transposed: Array) -> Array:
     """left @ right_transposed.T. Unlike BLAS, it gives the same bits on any number of threads."""
-    rows, columns = (Points.metric(Operation.DOT, a) for a in (left, right_transposed))
-    return matrix(rows, columns)[0]
+    n, width = left.shape
+    steps = (Step(Operation.DOT, np.ones(width)),)
+    rows = Points(steps, (left,))
+    if right_transposed is not left:
+        return matrix(rows, Points(steps, (right_transposed,)))[0]
+    if n < 48 or n * width < 2**15:
+        return matrix(rows, rows)[0]
+    require_memory(8.0 * n * n, "a matrix product")
+    product = _triangle(rows)
+    column_sweeps.mirror(product, paired(rows, rows)[0])
+    return product

@@ -10,7 +10,7 @@ from kstat import _cpu, _dask
 from kstat._dask import in_dask
 from kstat._points import Array
 from kstat._reading import read_table
-from kstat._table import Table, pool
+from kstat._table import CHUNK_CELLS, Table, pool
 
 __all__ = ["Table", "is_unbiased", "label_samples", "pool", "read_samples", "read_variables"]
 
@@ -20,6 +20,8 @@ NAN_POLICIES = ("raise", "omit", "keep")
 def _is_finite(table: Table) -> bool:
     if table.values.dtype.kind != "f":
         return True
+    if table.values.size <= CHUNK_CELLS:
+        return _cpu.all_finite(table.floats())
     return all(_cpu.all_finite(chunk.floats()) for chunk in table.chunks())
 
 

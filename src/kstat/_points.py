@@ -4,7 +4,7 @@ A program is postfix, on a stack of kernel matrices. Each metric step pushes one
 `arrays`. What is left on the stack are the outputs, so one pass can serve several kernels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -91,7 +91,8 @@ class Points:
         """`features` is 2-D float32 or float64. DOT takes one scale, the others one per feature."""
         scales = np.empty(features.shape[1])
         scales[:] = scale
-        if features.dtype == np.float32 and not 1e-15 < scales.min() <= scales.max() < 1e15:
+        low, high = (scale, scale) if isinstance(scale, float) else (scales.min(), scales.max())
+        if features.itemsize == 4 and not 1e-15 < low <= high < 1e15:
             features = features.astype(np.float64)
         return Points((Step(operation, scales, smooth=smooth),), (features,))
 
@@ -133,15 +134,18 @@ class Points:
         step = Step(Operation.PROFILE, None, FORMULAS.index(formula), a, b)
         return Points((*self.steps, step), self.arrays, self.n_outputs)
 
-    def _combine(self, other: "Points", operation: Operation) -> "Points":
-        both = Points.join(self, other)
-        return Points((*both.steps, Step(operation)), both.arrays, both.n_outputs - 1)
+    @staticmethod
+    def product(factors: Iterable["Points"]) -> "Points":
+        """As `*` between them all, in time linear in their number."""
+        first, *rest = factors
+        times = Step(Operation.MULTIPLY)
+        return Points.join(first, *(Points((*one.steps, times), one.arrays, 0) for one in rest))
 
     def __add__(self, other: "Points") -> "Points":
-        return self._combine(other, Operation.ADD)
+        return Points.join(self, Points((*other.steps, Step(Operation.ADD)), other.arrays, 0))
 
     def __mul__(self, other: "Points") -> "Points":
-        return self._combine(other, Operation.MULTIPLY)
+        return Points.product([self, other])
 
     def minus_offsets(self, offsets: Array) -> "Points":
         """The kernel k(i, j) − offsets[i] − offsets[j]."""

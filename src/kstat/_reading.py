@@ -4,6 +4,7 @@ import decimal
 import hashlib
 import numbers
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -97,18 +98,39 @@ def _read_series(series: Any, where: str) -> tuple[Array, bool]:
     return _read_cells(cells, where)
 
 
+def _float_type(types: Iterable[np.dtype[Any]]) -> type:
+    single = all(kind.kind == "f" and kind.itemsize <= 4 for kind in types)
+    return np.float32 if single else np.float64
+
+
 def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> Table:
     if not read:
         raise ValueError(f"{label} has no columns")
-    single = all(column.dtype.kind == "f" and column.itemsize <= 4 for column, _ in read)
-    values = np.stack([column for column, _ in read], axis=1, dtype="f4" if single else "f8")
+    columns = [column for column, _ in read]
+    values: Array = np.array(columns, _float_type(column.dtype for column in columns)).T
     return Table(values, label, names, tuple(k for k, (_, coded) in enumerate(read) if coded))
+
+
+def _read_numpy_columns(frame: Any, label: str) -> Table | None:
+    """A pandas table of plain numbers in one step, which is far quicker and seldom a copy."""
+    types, names = set(frame.dtypes.tolist()), tuple(frame.columns.tolist())
+    plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types)
+    if not plain or not names or len(set(names)) < len(names):
+        return None
+    values = frame.to_numpy(_float_type(types))
+    if any(kind.kind in "iu" for kind in types):
+        some = values[:: len(values) // CHECKED_ROWS + 1]
+        for k in np.flatnonzero((np.abs(some) >= 2**53).any(axis=0)):
+            _check_integers(frame.iloc[:, k].to_numpy(), f"column {names[k]!r} of {label}")
+    return Table(values, label, names)
 
 
 def _read_frame(data: Any, label: str) -> Table | None:
     import narwhals as nw
 
     pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if pandas and type(data) is pandas.DataFrame and (table := _read_numpy_columns(data, label)):
+        return table
     if pandas and isinstance(data, (pandas.api.extensions.ExtensionArray, pandas.Index)):
         data = pandas.Series(data)  # a bare column, such as a Categorical
     elif arrow and isinstance(data, arrow.Array):

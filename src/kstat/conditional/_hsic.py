@@ -1,5 +1,6 @@
 """The Hilbert–Schmidt norm of the conditional cross-covariance operator."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ from kstat._points import Array, Points
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
 from kstat.conditional._basis import Basis, chunks
 from kstat.gram import _door
+from kstat.gram._anchor import semidefinite
 from kstat.gram._lowrank import inverse_root, pivoted_cholesky
 from kstat.kernels._base import check_positive
 from kstat.kernels._choice import settle_each
-from kstat.methods._landmarks import _semidefinite
 
 EXACT_RANK = 2048
 EXACT_CELLS = 2**25  # in one factor: 268 MB
 EXACT_TOLERANCE = 1e-12  # of the trace: the rounding of the factor
+FEW_ROWS = 256
 MIN_RIDGE = 1e-12
 DEFAULT_RANK = 512
 PIVOT_ROWS = 8  # rows to choose from, for each landmark
@@ -76,6 +78,39 @@ def _scatters(
     return {(i, j): sums[i, j] - np.outer(sums[i], sums[j]) / n for i, j in wanted}
 
 
+def _is_nearly_full(points: Points) -> bool:
+    """Whether a factor would be so wide that the matrix itself is cheaper."""
+    n = len(points)
+    if n <= FEW_ROWS:
+        return True
+    return len(pivoted_cholesky(points, n // 4, 0.0, np.random.default_rng(0)).pivots) == n // 4
+
+
+def _from_matrices(variables: list[Points], ridge: float, normalized: bool) -> float:
+    """For y, w and z."""
+    n = len(variables[0])
+
+    def centred(points: Points) -> Array:
+        block = _door.matrix(points, points)[0]
+        block -= block.mean(axis=0)
+        block -= block.mean(axis=1, keepdims=True)
+        return block
+
+    def left_over(block: Array) -> Array:
+        """nε(G + nεI)⁻¹."""
+        np.einsum("ii->i", block)[:] += n * ridge
+        root = np.multiply(inverse_root(block).T, math.sqrt(n * ridge), order="C")
+        return _door.matmul(root, root)
+
+    def operator(points: Points) -> Array:
+        block = centred(points)
+        return np.eye(n) - left_over(block) if normalized and block.any() else block / n
+
+    rest = left_over(centred(variables[2]))
+    left = _door.matmul(operator(variables[0]), rest)
+    return max(float(np.einsum("ij,ij->", left, _door.matmul(rest, operator(variables[1])))), 0.0)
+
+
 def conditional_hsic(
     x: Any,
     y: Any,
@@ -130,10 +165,12 @@ def conditional_hsic(
     tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]
     if name == "nystrom" or (name == "auto" and n > EXACT_RANK):
         rank = rank or DEFAULT_RANK
-    w, *variables = (_semidefinite(k, t)._embed(t) for k, t in zip(kernels, tables, strict=True))
+    w, *variables = (semidefinite(k, t)._embed(t) for k, t in zip(kernels, tables, strict=True))
     if conditions:
         w = kernels[0]._embed(tables[0]) * kernels[2]._embed(tables[2])
     variables.insert(1, w)
+    if conditions and rank is None and n <= EXACT_RANK and _is_nearly_full(variables[2]):
+        return _from_matrices(variables, ridge, normalized)
     wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * bool(normalized)
     sums = _scatters(variables, wanted, rank, rng)
 

@@ -10,12 +10,10 @@ from kstat._input import Table
 from kstat._points import Array
 from kstat.conditional._basis import Basis, spaced
 from kstat.conditional._kernels import WIDENING, coded_columns, fit_kernel
-from kstat.gram import _door
+from kstat.gram._anchor import semidefinite
+from kstat.gram._spectrum import principal_axes
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._auto import _invariant_keys
-from kstat.kernels._median import hash_rows
-from kstat.kernels._simple import comparable_codes
-from kstat.methods._landmarks import _semidefinite
+from kstat.kernels._rows import comparable_codes, hash_rows, invariant_keys
 
 MAX_COMPONENTS = 16
 LEAST_SHARE = 0.01  # of the first component's variance; by default one column keeps four
@@ -54,7 +52,7 @@ class Variable:
 
         The names of categories enter only the low bits, to part those that are equally common.
         """
-        hashes = hash_rows(_invariant_keys(self.table, self.coded))
+        hashes = hash_rows(invariant_keys(self.table, self.coded))
         if not self.coded:
             return hashes
         names = hash_rows(comparable_codes(self.table.columns(self.coded)))
@@ -77,18 +75,17 @@ class Variable:
     def principal_components(self, kernel: Kernel, count: int, least_share: float) -> Array:
         """[component, row]: the leading centred kernel principal components, at their scale."""
         candidates, typical = self._samples
-        points = _semidefinite(kernel, self.table.rows(candidates))._embed(self.table)
+        points = semidefinite(kernel, self.table.rows(candidates))._embed(self.table)
         basis = Basis.choose(points[candidates], 4 * count, 1e-4)
         features = basis(points[typical])
         size = (features * features).sum()
         if not size:
             return np.zeros((0, len(points)))
         features -= features.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(_door.matmul(features, features))
-        kept = variances > max(least_share * variances[-1], 1e-14 * size)
-        if not kept.any():
+        axes = principal_axes(features, count, least_share, 1e-14 * size)
+        if not len(axes):
             return np.zeros((0, len(points)))
-        components = basis.combine(axes.T[kept][::-1][:count], points)
+        components = basis.combine(axes, points)
         components -= components.mean(axis=1, keepdims=True)
         return components
 

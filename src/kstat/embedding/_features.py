@@ -8,11 +8,11 @@ from kstat._input import Table
 from kstat._points import Array
 from kstat.embedding._mean import KernelMean
 from kstat.gram import _door
+from kstat.gram._anchor import CANDIDATES, anchored, most_central
 from kstat.gram._spectrum import factor_within
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
 
-ANCHOR_CANDIDATES = 64
 ROUNDING = 1e-13  # of a kernel value, relative to the largest
 
 
@@ -37,17 +37,16 @@ def centred_features(
 ) -> Features:
     """Factor k(·, x) − k(·, anchor) for a central row, so that an offset costs no accuracy."""
     points = centred_points(kernel, table)
-    step = -(-len(points) // ANCHOR_CANDIDATES)
-    block = _door.matrix(points[::step], points[::step])[0]
-    anchor = step * int((np.diagonal(block) - 2 * block.mean(axis=1)).argmin())
-    column = _door.matrix(points[anchor : anchor + 1], points)[0, 0]
-    points = points.minus_offsets(column - column[anchor] / 2)
+    step = -(-len(points) // CANDIDATES)
+    row = step * most_central(points[::step])
+    anchor = points[row]
+    points = anchored(points, anchor)
     whole = float(_door.paired(points, points).sum())
-    noise = ROUNDING * len(points) * abs(column[anchor])
+    noise = ROUNDING * len(points) * abs(_door.paired(anchor, anchor).item())
     factor = factor_within(points, rank, max(tolerance, noise / whole if whole > 0 else 1), rng)
     whitening, values = factor.whitening(), factor.features
     values -= values.mean(axis=0)
     rest = float(factor.residual.sum())
     trace = float(np.einsum("ij,ij->", values, values)) + rest
-    support = table.rows(np.append(factor.pivots, anchor))
+    support = table.rows(np.append(factor.pivots, row))
     return Features(values, rest, trace, kernel, support, whitening)

@@ -10,6 +10,7 @@ from kstat._points import Array, Points
 from kstat.gram import _door
 
 CANDIDATES = 32  # pivots proposed in each round, so that the columns come from one engine call
+MAX_CANDIDATES = 256  # more as the rank grows, since each round reads the whole factor
 SMALL = 128  # larger triangles are halved, so that the engine does most of the work
 
 
@@ -68,7 +69,7 @@ def pivoted_cholesky(
     and still reach a rare cluster once the rest is explained. Time O(n·rank²), memory O(n·rank).
     """
     n, rank = len(points), min(rank, len(points))
-    require_memory(8.0 * n * (rank + 3 * CANDIDATES), f"a factor of rank {rank}")
+    require_memory(8.0 * n * (rank * 7 // 4 + 3 * CANDIDATES), f"a factor of rank {rank}")
     diagonal = np.maximum(_door.paired(points, points)[0], 0)
     noise = (1e-12 if points.dtype == np.float64 else 1e-5) * np.maximum(diagonal, diagonal.mean())
     residual = diagonal.copy()
@@ -78,10 +79,11 @@ def pivoted_cholesky(
         mass = np.cumsum(np.where(residual > noise, residual, 0.0))
         if not mass[-1]:
             break
-        proposed = np.unique(np.searchsorted(mass, rng.random(CANDIDATES) * mass[-1]))
+        count = min(max(done // 4, CANDIDATES), MAX_CANDIDATES)
+        proposed = np.unique(np.searchsorted(mass, rng.random(count) * mass[-1]))
         known = features[proposed, :done]
         block = _door.matrix(points[proposed], points[proposed])[0]
-        block -= np.einsum("ik,jk->ij", known, known)
+        block -= _door.matmul(known, known) if done else 0
         # A proposal must keep a fair part of its residual after those taken before it.
         floor = np.maximum(noise[proposed], 0.01 * np.diagonal(block))
         small = greedy_cholesky(block, floor, rank - done)

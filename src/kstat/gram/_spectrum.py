@@ -8,6 +8,7 @@ from kstat.gram import _door
 from kstat.gram._lowrank import Factor, pivoted_cholesky
 
 MAX_RANK = 4096  # `Reduced` is cubic: some seconds here
+SERIAL_LAPACK = 25  # past this `eigh` wakes BLAS's threads, which then spin beside the engine's
 PROBE_ROWS = 4096
 CHUNK_ROWS = 1024
 
@@ -58,20 +59,39 @@ class Reduced:
             return self._unit * np.maximum(self._diagonal, 0)
         return self._unit * np.maximum(dsterf(self._diagonal, self._beside[:-1])[0][::-1], 0)
 
-    def eigenvectors(self, count: int) -> Array:
-        """Those of the `count` largest eigenvalues, in T's coordinates."""
+    def eigenvectors(self, stop: int, start: int = 0) -> Array:
+        """Those of `eigenvalues()[start:stop]`, in T's coordinates."""
         from scipy.linalg import eigh_tridiagonal
 
         size, bands = len(self._diagonal), (self._diagonal, self._beside[:-1])
-        if not count:
+        if stop == start:
             return np.zeros((0, size))
         try:
             _, columns = eigh_tridiagonal(
-                *bands, select="i", select_range=(size - count, size - 1), lapack_driver="stemr"
+                *bands,
+                select="i",
+                select_range=(size - stop, size - 1 - start),
+                lapack_driver="stemr",
             )
         except np.linalg.LinAlgError:  # the fast driver can give up on a tight cluster
             _, columns = eigh_tridiagonal(*bands, lapack_driver="stev")
-        return columns.T[::-1][:count]
+            columns = columns[:, size - stop : size - start]
+        return columns.T[::-1]
+
+
+def principal_axes(features: Array, count: int, least_share: float, floor: float = 0.0) -> Array:
+    """As rows, the `count` leading axes of [feature, row] values that have mean 0.
+
+    Those with at most `least_share` of the first one's sum of squares, or `floor`, are left out.
+    """
+    scatter = _door.matmul(features, features)
+    if len(scatter) <= SERIAL_LAPACK:
+        squares, axes = np.linalg.eigh(scatter)
+        return axes.T[squares > max(least_share * squares[-1], floor)][::-1][:count]
+    reduced = Reduced(scatter)
+    squares = reduced.eigenvalues()[:count]
+    kept = int((squares > max(least_share * squares[0], floor)).sum())
+    return reduced.turn(reduced.eigenvectors(kept), back=True)
 
 
 def factor_within(points: Points, rank: int, tolerance: float, rng: np.random.Generator) -> Factor:

@@ -15,9 +15,10 @@ from kstat import _cpu
 from kstat._input import Table
 from kstat._points import Array
 from kstat.kernels._aggregate import Aggregate
-from kstat.kernels._auto import MEDIAN_ROWS, Auto, _invariant_keys
+from kstat.kernels._auto import MEDIAN_ROWS, Auto
 from kstat.kernels._base import Kernel
-from kstat.kernels._median import fitting_rows, representative_rows
+from kstat.kernels._median import fitting_rows
+from kstat.kernels._rows import invariant_keys, representative_rows
 from kstat.kernels._scores import Scores
 
 LINEAR_SCORES = 2.0  # the 2% of a column beyond this on each side are pulled in, as outliers
@@ -74,9 +75,7 @@ def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
         layout = dataclasses.replace(layout, scores=_straighten(layout.scores))
     sample = sample._replace(values=sample.floats())
     if sample.n_rows > MEDIAN_ROWS:
-        sample = sample.rows(
-            representative_rows(_invariant_keys(sample, layout.coded), MEDIAN_ROWS)
-        )
+        sample = sample.rows(representative_rows(invariant_keys(sample, layout.coded), MEDIAN_ROWS))
     pairs = _cpu.positive_pairs(layout.squared_distances(sample).astype(np.float64))
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
         return Aggregate(default)  # with one distance, all bandwidths make the same test

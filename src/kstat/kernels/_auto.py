@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table
-from kstat._points import Array, Operation, Points
+from kstat._points import Operation, Points
 from kstat.kernels._base import Kernel, check_positive, column_tuple
-from kstat.kernels._median import fitting_rows, median_distance, representative_rows
+from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._radial import LOG2_E
+from kstat.kernels._rows import comparable_codes, invariant_keys, representative_rows
 from kstat.kernels._scores import Scores
-from kstat.kernels._simple import comparable_codes
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
 MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
@@ -55,19 +55,6 @@ class Layout:
             codes = comparable_codes(table.columns(self.coded))
             parts.append(Points.metric(Operation.MISMATCH, codes, MISMATCH * scale**2))
         return parts[0] if len(parts) == 1 else parts[0] + parts[1]
-
-
-def _invariant_keys(sample: Table, coded: Sequence[int]) -> Array:
-    """Columns that tell rows apart, and that neither units nor the names of categories change."""
-    keys = []
-    for k in range(sample.n_columns):
-        cells = comparable_codes(sample.columns([k]))[:, 0]
-        _, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        if k in coded or len(counts) > 1:
-            keys.append(counts[ranks] if k in coded else ranks)
-        if k not in coded and len(counts) == len(cells):
-            return ranks[:, None]  # a column without ties orders the rows by itself
-    return np.stack(keys or [ranks], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -115,7 +102,7 @@ class Auto(Kernel):
         bandwidth = self.bandwidth
         if bandwidth is None:
             if sample.n_rows > MEDIAN_ROWS:
-                keys = _invariant_keys(sample, coded)
+                keys = invariant_keys(sample, coded)
                 sample = sample.rows(representative_rows(keys, MEDIAN_ROWS))
             bandwidth = median_distance(tables, sample, layout.squared_distances)
         return Auto(categorical=self.categorical, bandwidth=bandwidth, layout=layout)

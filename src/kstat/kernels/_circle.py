@@ -5,10 +5,8 @@ aₙ > 0 for every n ≠ 0. Several columns lie on a torus, where the kernel is 
 """
 
 import dataclasses
-import functools
 import math
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +28,6 @@ FEW_HARMONICS = 6  # past this two sines cost less than an inner product of feat
 MERGED_FEATURES = 16  # one more step of a program costs as much as this many features
 
 
-def product(factors: Iterable[Points]) -> Points:
-    return functools.reduce(operator.mul, factors)
-
-
 def _series(turns: Sequence[Array], coefficients: Sequence[float]) -> Points:
     """The product over columns of a₀ + 2·Σ aₙ·cos nδ, as inner products of features."""
     terms = [(n, 0.0, math.sqrt(2 * a if n else a)) for n, a in enumerate(coefficients) if a]
@@ -47,13 +41,13 @@ def _series(turns: Sequence[Array], coefficients: Sequence[float]) -> Points:
         if groups and groups[-1].shape[1] * len(terms) <= MERGED_FEATURES:
             features = (groups.pop()[:, :, None] * features[:, None]).reshape(len(turn), -1)
         groups.append(features)
-    return product(Points.metric(Operation.DOT, features) for features in groups)
+    return Points.product(Points.metric(Operation.DOT, features) for features in groups)
 
 
 def _sine_ratios(turns: Sequence[Array], count: int) -> Points:
     """The product over columns of sin(count·δ/2)/sin(δ/2), with δ in [0, π]."""
     gaps = (Points.metric(Operation.MANHATTAN, turn) for turn in turns)
-    return product(gap.apply("sine_ratio", count) for gap in gaps)
+    return Points.product(gap.apply("sine_ratio", count) for gap in gaps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +96,7 @@ class CircleQuadratic(Periodic):
     def _embed(self, table: Table) -> Points:
         # (π − δ)² is even about δ = 0 and about δ = π, so |x − y| needs no wrapping.
         gaps = (Points.metric(Operation.MANHATTAN, turn, math.tau) for turn in self._turns(table))
-        return product(gap.apply("power", -math.pi, 2) for gap in gaps)
+        return Points.product(gap.apply("power", -math.pi, 2) for gap in gaps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +129,9 @@ class Poisson(Periodic):
         places = (np.concatenate([np.cos(angle), np.sin(angle)], axis=1) for angle in angles)
         chords = (Points.metric(Operation.SQUARED, place) for place in places)
         floor = (1 - self.alpha) ** 2
-        return product(c.apply("affine", self.alpha, floor) for c in chords).apply("reciprocal", 1)
+        return Points.product(c.apply("affine", self.alpha, floor) for c in chords).apply(
+            "reciprocal", 1
+        )
 
 
 @dataclasses.dataclass(frozen=True)

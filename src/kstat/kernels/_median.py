@@ -6,7 +6,8 @@ import numpy as np
 
 from kstat import _cpu
 from kstat._input import Table, pool
-from kstat._points import Array, Operation, Points
+from kstat._points import Operation, Points
+from kstat.kernels._rows import representative_rows
 
 FIT_ROWS = 100_000  # past this, kernels are fitted on a fixed subsample
 _FEW_DIFFERING = 16
@@ -19,25 +20,6 @@ def fitting_rows(tables: Sequence[Table]) -> Table:
     # One row from each stretch, at a fixed random place, so that no period in the data is hit.
     edges = np.arange(FIT_ROWS + 1) * total // FIT_ROWS
     return pool(tables, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
-
-
-def hash_rows(keys: Array) -> Array:
-    """Equal rows get equal 64-bit hashes, and others almost never do."""
-    salts = np.cumprod(np.full(keys.shape[1], 0x9E3779B97F4A7C15, np.uint64))  # odd, and distinct
-    step = max(2**16 // keys.shape[1], 1)
-    hashes = []
-    for start in range(0, len(keys), step):
-        mixed = (keys[start : start + step].astype(np.float64) + 0.0).view(np.uint64)
-        for _ in range(2):
-            mixed ^= mixed >> np.uint64(32)
-            mixed *= salts
-        hashes.append((mixed ^ (mixed >> np.uint64(29))).sum(axis=1))
-    return np.concatenate(hashes)
-
-
-def representative_rows(keys: Array, count: int) -> Array:
-    """Evenly spaced rows in the order of their hashes: tied rows keep their share."""
-    return np.argsort(hash_rows(keys))[(2 * np.arange(count) + 1) * len(keys) // (2 * count)]
 
 
 def _rows_unlike(usual: Table, tables: Sequence[Table], count: int) -> list[Table]:

@@ -16,7 +16,8 @@ from kstat.kernels._base import (
     numeric_values,
     spread_over_columns,
 )
-from kstat.kernels._median import fitting_rows, median_distance, representative_rows
+from kstat.kernels._median import fitting_rows, median_distance
+from kstat.kernels._rows import representative_rows
 
 LOG2_E = math.log2(math.e)
 MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms

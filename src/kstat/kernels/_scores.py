@@ -16,7 +16,7 @@ ALL_KNOTS = 1024  # a column with more distinct values keeps only some as knots.
 KNOTS_PER_UNIT = 64  # ...at the ends of score intervals this short, which bounds the error
 DOMINANT_SHARE = 0.99
 LEAVING_CONSTANT = 2.0  # the score of a value that differs from a column that never varied
-SORTED_CELLS = 2**20
+SORTED_CELLS = 2**17  # at a time, to stay in cache
 
 Map = tuple[Array, Array, tuple[float, float]]  # one column's knots, scores and tails
 
@@ -37,11 +37,11 @@ class Scores:
     @staticmethod
     def fit(sample: Table, tables: Sequence[Table], columns: Sequence[int]) -> "Scores":
         """From `sample`, which is all the rows of `tables` or a subsample of them."""
-        fitted = _fit_untied(sample, columns)
-        knots, scores, tails = zip(
-            *(fitted.get(k) or _fit_column(*count_values(sample, tables, k)) for k in columns),
-            strict=True,
-        )
+        fitted: dict[int, Map] = {}
+        step = max(SORTED_CELLS // sample.n_rows, 1)
+        for start in range(0, len(columns), step):
+            fitted |= _fit_some(sample, tables, np.array(columns[start : start + step]))
+        knots, scores, tails = zip(*map(fitted.__getitem__, columns), strict=True)
         starts = np.cumsum([0, *map(len, knots)])
         return Scores(starts, np.concatenate(knots), np.concatenate(scores), np.array(tails))
 
@@ -61,56 +61,90 @@ class Scores:
         return hash(self.scores.tobytes())
 
 
-def _scores(counts: Array) -> Array:
-    total = counts.sum()
-    scores = ndtri((np.cumsum(counts) - counts / 2) / total)
-    scores -= (scores * counts).sum() / total
-    return scores / np.sqrt((scores * scores * counts).sum() / total)
+def _middle_slope(knots: Array, scores: Array, starts: Any, lengths: Any) -> Any:
+    """Of the middle half of each column's knots, which no outlier can flatten."""
+    low, high = starts + lengths // 4, starts + lengths - 1 - lengths // 4
+    rise = np.where(low < high, scores[high] - scores[low], 1.0)
+    return (knots[..., high] / 2 - knots[..., low] / 2) / rise * 2
 
 
-def _thin(scores: Array) -> tuple[Array, Array]:
-    if len(scores) <= ALL_KNOTS:
-        return np.arange(len(scores)), scores
-    changes = np.diff(np.floor(scores * KNOTS_PER_UNIT)) > 0
-    kept = np.flatnonzero(np.r_[True, changes] | np.r_[changes, True])
-    return kept, scores[kept]
+def _fit_counts(values: Array, counts: Array, lengths: Array) -> list[Map]:
+    """From the distinct values of some columns, end to end. Each column has at least one."""
+    starts = np.cumsum(lengths) - lengths
+
+    def totals(terms: Array) -> Array:
+        return np.add.reduceat(terms, starts).repeat(lengths)
+
+    n, below = totals(counts), np.cumsum(counts) - counts
+    scores = ndtri((below - below[starts].repeat(lengths) + counts / 2) / n)
+    scores -= totals(scores * counts) / n
+    scores /= np.sqrt(np.maximum(totals(scores * scores * counts) / n, 1e-300))
+    if lengths.max() > ALL_KNOTS:
+        changes = np.diff(np.floor(scores * KNOTS_PER_UNIT), prepend=np.inf, append=np.inf) != 0
+        changes[starts] = True
+        kept = changes[:-1] | changes[1:] | (lengths <= ALL_KNOTS).repeat(lengths)
+        values, scores, lengths = values[kept], scores[kept], np.add.reduceat(kept, starts)
+        starts = np.cumsum(lengths) - lengths
+    knots = values.astype(np.float64)
+    slopes = _middle_slope(knots, scores, starts, lengths).tolist()
+    return [
+        (knots[a:b], scores[a:b], (0.0, slope) if b > a + 1 else _constant_tails(knots[a]))
+        for a, b, slope in zip(starts.tolist(), (starts + lengths).tolist(), slopes, strict=True)
+    ]
+
+
+def _constant_tails(constant: float) -> tuple[float, float]:
+    return LEAVING_CONSTANT, abs(constant) or 1.0
 
 
 @functools.lru_cache(maxsize=4)
 def _untied(count: int) -> tuple[Array, Array]:
-    return _thin(_scores(np.ones(count)))
+    """The ranks that become knots, and their scores."""
+    ((ranks, scores, _),) = _fit_counts(np.arange(count), np.ones(count), np.array([count]))
+    return ranks.astype(np.int64), scores
 
 
-def _middle_slope(knots: Array, scores: Array) -> Any:
-    """Of the middle half of the knots, which no outlier can flatten."""
-    low = len(scores) // 4
-    high = len(scores) - 1 - low
-    return (knots[..., high] / 2 - knots[..., low] / 2) / (scores[high] - scores[low]) * 2
+def _count_sorted(lines: Array) -> tuple[Array, Array, Array]:
+    """The arguments of `_fit_counts`, from sorted columns that each start with a number."""
+    first = np.ones(lines.shape, bool)
+    first[:, 1:] = lines[:, 1:] != lines[:, :-1]
+    places = np.flatnonzero(first)
+    values, counts = lines.ravel()[places], np.diff(places, append=lines.size)
+    present = values == values
+    return values[present], counts[present], np.bincount(places[present] // lines.shape[1])
 
 
-def _fit_untied(sample: Table, columns: Sequence[int]) -> dict[int, Map]:
-    """The columns without ties or missing cells, many at a time: they share their scores."""
-    fitted: dict[int, Map] = {}
-    step = max(SORTED_CELLS // sample.n_rows, 1)
-    for start in range(0, len(columns) if sample.n_rows > 1 else 0, step):
-        chosen = np.array(columns[start : start + step])
-        lines = np.sort(np.ascontiguousarray(sample.floats().T[chosen]), axis=1)
-        untied = np.flatnonzero((lines[:, 1:] > lines[:, :-1]).all(axis=1))
-        if len(untied):
-            kept, scores = _untied(sample.n_rows)
-            knots = lines[untied[:, None], kept].astype(np.float64)
-            maps = zip(chosen[untied].tolist(), knots, _middle_slope(knots, scores), strict=True)
-            fitted.update((k, (own, scores, (0.0, slope))) for k, own, slope in maps)
+def _fit_some(sample: Table, tables: Sequence[Table], columns: Array) -> dict[int, Map]:
+    lines, n = np.ascontiguousarray(sample.floats().T[columns]), sample.n_rows
+    lines.sort()
+    rises = lines[:, 1:] > lines[:, :-1]
+    untied, fitted = rises.all(axis=1) & (n > 1), {}
+    if untied.any():  # these share their scores
+        kept, scores = _untied(n)
+        knots = lines.take(kept, axis=1)[untied].astype(np.float64, copy=False)
+        slopes = _middle_slope(knots, scores, 0, len(kept)).tolist()
+        maps = zip(columns[untied].tolist(), knots, slopes, strict=True)
+        fitted = {k: (own, scores, (0.0, slope)) for k, own, slope in maps}
+    if untied.all():
+        return fitted
+    plain = ~untied & (lines[:, 0] == lines[:, 0]) & (n == sum(t.n_rows for t in tables))
+    if lines.dtype != np.float32:
+        rounded = _rounded(lines)
+        plain &= ~(rises & (rounded[:, 1:] == rounded[:, :-1])).any(axis=1)
+    if plain.any():
+        fitted.update(
+            zip(columns[plain].tolist(), _fit_counts(*_count_sorted(lines[plain])), strict=True)
+        )
+    for k in columns[~untied & ~plain].tolist():  # these may hide a rare flag, or one value twice
+        values, counts = count_values(sample, tables, k)
+        if not len(values):
+            values, counts = np.zeros(1), np.ones(1)
+        (fitted[k],) = _fit_counts(values, counts, np.array([len(values)]))
     return fitted
 
 
-def _fit_column(values: Array, counts: Array) -> Map:
-    if len(values) < 2:
-        constant = float(values[0]) if len(values) else 0.0
-        return np.array([constant]), np.zeros(1), (LEAVING_CONSTANT, abs(constant) or 1.0)
-    kept, scores = _thin(_scores(counts))
-    knots = values[kept].astype(np.float64)
-    return knots, scores, (0.0, _middle_slope(knots, scores))
+def _rounded(values: Array) -> Array:
+    return np.clip(values, -1e38, 1e38).astype(np.float32)
 
 
 def _split_off_rare(column: int, usual: float, dtype: Any, chunk: Table) -> tuple[int, Array]:
@@ -123,7 +157,7 @@ def _merge_roundings(values: Array, counts: Array) -> tuple[Array, Array]:
     """Count 0.1 with its float32 rounding, or a tie would split between samples of two types."""
     if values.dtype == np.float32 or len(values) < 2:
         return values, counts
-    rounded = np.clip(values, -1e38, 1e38).astype(np.float32).astype(np.float64)
+    rounded = _rounded(values).astype(np.float64)
     places = np.minimum(np.searchsorted(values, rounded), len(values) - 1)
     # Large numbers round to whole ones from far off, and those can be real values.
     moved = (values[places] == rounded) & (rounded != values) & (rounded != np.rint(rounded))

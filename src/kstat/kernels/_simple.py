@@ -9,12 +9,7 @@ from kstat._input import Table
 from kstat._options import check_count
 from kstat._points import Array, Operation, Points, Step
 from kstat.kernels._base import Kernel, check_positive, numeric_values
-
-
-def comparable_codes(table: Table) -> Array:
-    """The values, with missing cells equal to each other and to nothing else."""
-    values = table.floats()
-    return np.where(np.isnan(values), np.inf, values) if table.keeps_missing else values
+from kstat.kernels._rows import comparable_codes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +25,10 @@ class Linear(Kernel):
 
     def _centred(self, table: Table) -> Kernel:
         some = table.rows(slice(None, None, max(table.n_rows // 64, 1)))
-        return _Linear(tuple(np.median(numeric_values(some, self), axis=0).tolist()))
+        # Saved streams hold sums about this origin, the median of those rows.
+        ordered = np.sort(numeric_values(some, self), axis=0)
+        low, high = ordered[(some.n_rows - 1) // 2], ordered[some.n_rows // 2]
+        return _Linear(tuple((low / 2 + high / 2).tolist()))
 
 
 @dataclasses.dataclass(frozen=True)

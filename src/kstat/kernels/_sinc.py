@@ -9,7 +9,6 @@ import numpy as np
 from kstat._input import Table
 from kstat._points import Operation, Points
 from kstat.kernels._base import Kernel, check_per_column, numeric_values, spread_over_columns
-from kstat.kernels._circle import product
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Sinc(Kernel):
         rates = [a / math.pi for a in spread_over_columns("bandlimit", self.bandlimit, table)]
         # In float32 the product over a few dozen columns would underflow.
         values = numeric_values(table, self).astype(np.float64, copy=False)
-        return product(
+        return Points.product(
             Points.metric(Operation.MANHATTAN, values[:, k : k + 1], rate).apply(
                 "sinc", rate / math.pi
             )

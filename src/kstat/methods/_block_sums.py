@@ -21,6 +21,7 @@ from kstat.nulls._centred import Centred, centre, permutation_skewness, rounding
 from kstat.nulls._tail import Spectrum, gamma_log_tail
 
 PROBED_SHARE = 0.22  # of the variance so far: about the first four blocks
+PROBED_ROWS = 128  # of each, for its spectrum
 ENOUGH_BLOCKS = 16  # for their spread to give the standard error
 CONTINUITY = 0.75  # steps; one half suits a count of collisions, and one a rare flag
 
@@ -46,7 +47,7 @@ class Measured(NamedTuple):
 def _factor(matrix: Centred) -> Factor | None:
     if not matrix.square_sum:
         return None
-    spectrum = matrix.spectrum
+    spectrum = matrix.spectrum_from(PROBED_ROWS)
     cubes = matrix.cube_sum / matrix.square_sum / math.sqrt(matrix.square_sum)
     entry = max(abs(cubes), 1 / len(matrix.offsets))
     return Factor(cubes, spectrum.power_sum(3), float(np.abs(spectrum.weights).max()), entry)

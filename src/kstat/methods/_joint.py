@@ -80,7 +80,7 @@ class _SideBySide(Kernel):
         for kernel, variable in zip(self.kernels, self.variables, strict=True):
             values = table.values[:, start : (start := start + variable.n_columns)]
             parts.append(kernel._embed(variable._replace(values=values)))
-        return math.prod(parts[1:], start=parts[0])
+        return Points.product(parts)
 
 
 def chain(

@@ -4,7 +4,6 @@ Landmarks come from uniformly drawn rows of the pool, blind to which sample a ro
 partner. A permutation test on the features is therefore as exact as one on the kernel.
 """
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,9 +12,10 @@ import numpy as np
 from kstat._input import Table, pool
 from kstat._points import Array, Points
 from kstat.gram import _door
+from kstat.gram._anchor import semidefinite
 from kstat.gram._lowrank import pivoted_cholesky
 from kstat.kernels import Kernel
-from kstat.nulls._centred import u_offsets
+from kstat.nulls._centred import u_centre
 
 PILOT_ROWS = 512  # among which landmarks are chosen, and four more for each of those
 SCOUT_FROM = 2**17  # rows; with fewer, a cluster that the pilot misses is too small to matter
@@ -24,29 +24,6 @@ SCOUT_ROWS, SCOUT_CELLS = 2**16, 2**24  # ...within these limits
 SUSPECTS = 512  # the worst explained of them...
 MAX_SCOUTED = 32  # ...of which up to this many become landmarks
 SLAB_ROWS = 2048  # whose features are formed at once, to stay in cache
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Anchored(Kernel):
-    """k(x, y) − k(x, a) − k(a, y) + k(a, a), positive semidefinite even if k is −‖x − y‖."""
-
-    kernel: Kernel
-    anchor: Points
-
-    def _embed(self, table: Table) -> Points:
-        points = self.kernel._embed(table)
-        own = _door.paired(self.anchor, self.anchor)[0, 0]
-        return points.minus_offsets(_door.matrix(points, self.anchor)[0, :, 0] - own / 2)
-
-
-def _semidefinite(kernel: Kernel, pilot: Table) -> Kernel:
-    """A kernel with the same statistics that can be factored, and rounds little far from 0."""
-    centred = kernel._centred(pilot)
-    if centred == kernel:
-        return kernel
-    few = centred._embed(pilot.rows(slice(64)))  # the anchor is the most central of these
-    gaps = _door.paired(few, few)[0] - 2 * _door.matrix(few, few)[0].mean(axis=1)
-    return _Anchored(centred, few[gaps.argmin(keepdims=True)])
 
 
 def draw_rows(total: int, count: int, rng: np.random.Generator) -> Array:
@@ -109,11 +86,7 @@ class FeatureMap(NamedTuple):
 
 
 def _centred_norm(block: Array) -> float:
-    np.fill_diagonal(block, 0)
-    offsets = u_offsets(block.sum(axis=1))
-    block -= offsets + offsets[:, None]
-    np.fill_diagonal(block, 0)
-    return float(np.sqrt(np.einsum("ij,ij->", block, block)))
+    return float(np.sqrt(u_centre(block)[1][0].sum()))
 
 
 def fit_features(
@@ -123,7 +96,7 @@ def fit_features(
     total = sum(table.n_rows for table in tables)
     rows = draw_rows(total, PILOT_ROWS + 4 * rank, rng)
     pilot = pool(tables, rows).gathered()
-    kernel = _semidefinite(kernel, pilot)
+    kernel = semidefinite(kernel, pilot)
     points = kernel._embed(pilot)
     spare = min(rank // 8, MAX_SCOUTED) if total >= SCOUT_FROM else 0
     factor = pivoted_cholesky(points, rank - spare, tolerance, rng)

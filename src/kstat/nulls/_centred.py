@@ -12,15 +12,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kstat._cpu import factors
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
 from kstat.gram._lowrank import pivoted_cholesky
+from kstat.gram._spectrum import principal_axes
 from kstat.kernels._aggregate import side_by_side
 from kstat.nulls._tail import Spectrum
 
 WHOLE_ROWS = 256  # up to here the spectrum reads all of A, so it is formed at once
 LANDMARKS = 128
 FACTOR_RANK = 48
+MAX_FEATURES = 16  # as many as the shuffles of kstat_ext take
 TOP_EIGENVALUES = 16
 WELL_EXPLAINED = 0.96  # a share of S beyond which the other eigenvalues add no skewness to speak of
 
@@ -72,9 +75,9 @@ class Centred:
         return float((n - 1) / n * (own - 2 * self.offsets.sum()))
 
     def block(self, rows: Array) -> Array:
-        """A on some distinct rows, or in its own order on all."""
-        if self.whole is not None and len(rows) == len(self.whole):
-            return self.whole
+        """A copy of A on some distinct rows."""
+        if self.whole is not None:
+            return self.whole.take(rows, axis=0).take(rows, axis=1)
         chosen = self.points[rows].minus_offsets(self.offsets[rows])
         block = _door.matrix(chosen, chosen)[0]
         np.fill_diagonal(block, 0)
@@ -82,14 +85,14 @@ class Centred:
 
     @functools.cached_property
     def spectrum(self) -> Spectrum:
-        """The eigenvalues of A, up to scale, from a few hundred rows.
+        """The eigenvalues of A, up to scale."""
+        return self.spectrum_from(256 if len(self.offsets) <= 2048 else 512)
 
-        Rows are sampled by their share of S and weighted back, so rare groups are not missed.
-        """
-        n = len(self.offsets)
-        rows, chances = sample_rows(self.row_squares, 256 if n <= 2048 else 512)
-        block = self.block(rows)
-        if len(rows) < n:
+    def spectrum_from(self, count: int) -> Spectrum:
+        """Rows are sampled by their share of S and weighted back, so rare groups are not missed."""
+        n, (rows, chances) = len(self.offsets), sample_rows(self.row_squares, count)
+        block = self.block(rows) if self.whole is None or n > count else self.whole
+        if n > count:
             block *= chances**-0.5
             block *= chances[:, None] ** -0.5
         return block_spectrum(block)
@@ -99,8 +102,7 @@ class Centred:
         features = pivoted_cholesky(self.points, FACTOR_RANK, 1e-4, rng).features
         across = np.ascontiguousarray(features.T)
         across -= across.mean(axis=1, keepdims=True)
-        variances, axes = np.linalg.eigh(_door.matmul(across, across))
-        return _door.matmul(across.T, axes.T[variances >= 1e-4 * variances[-1]][::-1])
+        return _door.matmul(across.T, principal_axes(across, MAX_FEATURES, 1e-4))
 
 
 def sample_rows(importance: Array, count: int) -> tuple[Array, Array]:
@@ -140,7 +142,8 @@ def block_spectrum(block: Array) -> Spectrum:
     rest_cubes = 0.0
     if (top**2).sum() < WELL_EXPLAINED * size**2:
         block = block / size
-        square = _door.matmul(block.astype(np.float32), block.astype(np.float32))
+        single = block.astype(np.float32)
+        square = _door.matmul(single, single)
         top = _eigenvalues_within(block, _door.matmul(square, images / size).T)[0]
         rest_cubes = np.einsum("ij,ij->", square, block) - (top**3).sum()
     else:
@@ -167,21 +170,26 @@ def _above_noise(square_sum: float, uncentred: float, noise: float) -> float:
     return square_sum if square_sum > 1e-12 * uncentred + noise * noise else 0.0
 
 
+def u_centre(block: Array) -> tuple[Array, Array]:
+    """Turn K into A. Returns u, and the row sums of A∘A and of A∘A∘A."""
+    u, powers = u_offsets(block.sum(axis=1) - block.diagonal()), np.empty((2, len(block)))
+    factors.subtract_offsets(block, u, powers)
+    return u, powers
+
+
 def _summarise_whole(points: Points, cubes: bool) -> tuple[Centred, Array]:
     block = _door.matrix(points, points)[0]
-    n, sums = len(block), block.sum(axis=1)
-    rough = ((sums - sums.sum() / (2 * n)) / n).astype(points.dtype)
-    u = u_offsets(sums - block.diagonal())
-    block -= u
-    block -= u[:, None]
-    np.fill_diagonal(block, 0)
-    row_squares, u = np.einsum("ij,ij->i", block, block), u - rough
-    cube_sum = np.einsum("ij,ij,ij->", block, block, block) if cubes else 0.0
-    square_sum, cube_sum = _door.finite(np.array([row_squares.sum(), cube_sum])).tolist()
+    n, own = len(block), block.diagonal().copy()
+    u, powers = u_centre(block)
+    means = ((n - 2) * u + u.sum() + own) / n
+    rough = (means - means.sum() / (2 * n)).astype(points.dtype)
+    u -= rough
+    _door.finite(powers[: 1 + cubes])
+    square_sum, cube_sum = float(powers[0].sum()), float(powers[1].sum()) if cubes else math.nan
     uncentred = square_sum + 2 * n * float(np.einsum("i,i->", u, u))
-    size = float(np.abs(sums).sum()) / n**2 + math.sqrt(uncentred) / n
+    size = float(np.abs(means).sum()) / n + math.sqrt(uncentred) / n
     square_sum = _above_noise(square_sum, uncentred, rounding(points) * size * n)
-    fields = u, square_sum, cube_sum if cubes else math.nan, row_squares, size, block
+    fields = u, square_sum, cube_sum, powers[0], size, block
     return Centred(points.minus_offsets(rough), *fields), block
 
 

@@ -27,14 +27,15 @@ WELL_CAPTURED = 0.5
 
 def _levels(variable: Centred, most: int) -> Array | None:
     """A code for each row's distinct value, if there are at most `most` of them."""
-    for rows in (slice(4 * most), slice(None)):  # the first rows usually settle it
-        codes: Array | int = 0
-        for array in variable.points[rows].arrays[:-1]:  # the last holds the centring
-            for column in array.T:
-                values, code = np.unique(gathered(column), return_inverse=True)
-                values, codes = np.unique(codes * len(values) + code, return_inverse=True)
-                if len(values) > most:
-                    return None
+    arrays = variable.points.arrays[:-1]  # the last holds the centring
+    if len(set(gathered(arrays[0][: 4 * most, 0]).tolist())) > most:  # which usually settles it
+        return None
+    codes: Array | int = 0
+    for column in (column for array in arrays for column in array.T):
+        values, code = np.unique(gathered(column), return_inverse=True)
+        values, codes = np.unique(codes * len(values) + code, return_inverse=True)
+        if len(values) > most:
+            return None
     return np.asarray(codes)
 
 

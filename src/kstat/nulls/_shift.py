@@ -16,7 +16,6 @@ from kstat.nulls._series import Shift
 from kstat.nulls._several import smallest_pvalue
 
 ALL_PAIRS_ROWS = 8192  # about a second; past this, features are rotated
-FEATURES = 16
 STRIP = 128
 BAND_CELLS = 2**19
 
@@ -59,8 +58,8 @@ def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: np.random.
     spectra, norms = [], []
     for variable in variables:
         features = variable.principal_features(rng) if variable.square_sum else np.zeros((n, 1))
-        spectra.append(np.fft.rfft(features.T[:FEATURES]))
-        norms.append(np.fft.rfft((features[:, :FEATURES] ** 2).sum(axis=1)))
+        spectra.append(np.fft.rfft(features.T))
+        norms.append(np.fft.rfft((features**2).sum(axis=1)))
     sums = np.array([-np.fft.irfft(norms[a].conj() * norms[b], n) for a, b in pairs])
     with progress_bar("rotations") as report:
         for at, (a, b) in enumerate(pairs):

@@ -8,14 +8,17 @@ import numpy as np
 from scipy.special import ndtri
 
 from kstat import _cpu
-from kstat._input import Table, pool
+from kstat._input import Table
 from kstat._points import Array
 from kstat.gram import _door
-from kstat.gram._lowrank import pivoted_cholesky
+from kstat.gram._anchor import anchored
+from kstat.gram._lowrank import greedy_cholesky
+from kstat.gram._spectrum import principal_axes
 from kstat.kernels import Auto, Delta, Kernel
 from kstat.kernels._auto import MISMATCH
 from kstat.kernels._choice import centred_points, settle
-from kstat.kernels._median import FIT_ROWS, fitting_rows, hash_rows
+from kstat.kernels._median import FIT_ROWS, fitting_rows
+from kstat.kernels._rows import hash_rows
 from kstat.kernels._scores import count_values
 
 ALL_LEVELS = 256  # a column with more distinct numbers is rounded...
@@ -69,23 +72,30 @@ def _runs(counts: Array, per_unit: int, spare: int) -> Array:
     if len(counts) <= spare:
         return np.arange(len(counts))
     scores = ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
-    return np.r_[0, np.cumsum(np.diff(np.floor(scores * per_unit)) > 0)]
+    return np.append(0, np.cumsum(np.diff(np.floor(scores * per_unit)) > 0))
 
 
 def _features(kernel: Kernel, levels: Table, counts: Array) -> Array:
     """The leading principal components, over the column's rows."""
     points = centred_points(kernel, levels)
-    # Centring on one level makes a kernel such as −distance positive semidefinite.
-    usual = int(counts.argmax())
-    against = _door.matrix(points[usual : usual + 1], points)[0, 0]
-    points = points.minus_offsets(against - against[usual] / 2)
-    factor = pivoted_cholesky(points, MAX_RANK, 1e-9, np.random.default_rng(0)).features
+    points = anchored(points, points[counts.argmax(axis=0, keepdims=True)])
+    block = _door.matrix(points, points)[0]
+    shares, own = counts / counts.sum(), block.diagonal()
+    factor = greedy_cholesky(block, 1e-9 * (shares * own).sum() + 1e-12 * own, MAX_RANK).features
     if not factor.size:
         return np.zeros((len(counts), 1))
-    factor = factor - np.einsum("i,ij->j", counts / counts.sum(), factor)
-    weighted = factor.T * np.sqrt(counts)
-    variances, axes = np.linalg.eigh(_door.matmul(weighted, weighted))
-    return _door.matmul(factor, axes.T[variances >= SMALLEST_EIGENVALUE * abs(variances[-1])])
+    factor = factor - np.einsum("i,ij->j", shares, factor)
+    axes = principal_axes(factor.T * np.sqrt(counts), MAX_RANK, SMALLEST_EIGENVALUE)
+    return _door.matmul(factor, axes) if len(axes) else np.zeros((len(counts), 1))
+
+
+def _untied_order(cells: Array) -> Array | None:
+    """The order of the rows, if no two cells are equal and none is missing."""
+    if len(set(some := cells[:32].tolist())) < len(some):
+        return None
+    order = np.argsort(cells)
+    ordered = cells[order]
+    return order if (ordered[1:] > ordered[:-1]).all() else None
 
 
 class Coder:
@@ -107,17 +117,29 @@ class Coder:
             self.categorical, self.mismatch = set(range(tables[0].n_columns)), 1.0
         elif not isinstance(self.kernel, Kernel):
             settle(kernel, tables)  # raises
-        self._untied: dict[tuple[int, int], Array] = {}
+        # Auto sees only ranks, so columns without ties differ only in the order of their codes.
+        self._untied: tuple[Column, Array] | None = None
+        self._shares = isinstance(self.kernel, Auto) and sum(t.n_rows for t in tables) <= FIT_ROWS
 
     def __call__(self, column: int) -> Column:
-        parts = [table.columns([column]) for table in self.tables]
+        cells = np.concatenate([table.values[:, column] for table in self.tables])
         if column in self.categorical:
-            labels, codes = np.unique(pool(parts).values[:, 0], return_inverse=True)
+            labels, codes = np.unique(cells, return_inverse=True)
             if not self.keep_missing and labels[-1] != labels[-1]:
                 codes[codes == len(labels) - 1] = -1
             return _indicators(codes, labels, self.mismatch)
-        whole = pool(parts)._replace(label=self.tables[0].describe(column), names=None)
-        return self._numeric(whole._replace(values=whole.floats()))
+        first = self.tables[0]
+        table = Table(cells[:, None], first.describe(column), keeps_missing=first.keeps_missing)
+        order = _untied_order(cells) if self._shares else None
+        if order is not None and self._untied is not None:
+            model, ordered_codes = self._untied
+            codes = np.empty_like(ordered_codes)
+            codes[order] = ordered_codes
+            return model._replace(codes=codes)
+        found = self._numeric(table._replace(values=table.floats()))
+        if order is not None:
+            self._untied = found, found.codes[order]
+        return found
 
     def _numeric(self, table: Table) -> Column:
         missing = np.isnan(table.values[:, 0])
@@ -151,13 +173,7 @@ class Coder:
                 fitted_on = table
         sizes = _count(codes, len(levels))
 
-        # Auto sees only ranks, so columns without ties share their features.
-        shared = isinstance(self.kernel, Auto) and len(values) == present.n_rows <= FIT_ROWS
-        features = self._untied.get(key := (present.n_rows, fitted_on.n_rows)) if shared else None
-        if features is None:
-            kernel = settle(self.kernel, [fitted_on])
-            features = _features(kernel, fitted_on._replace(values=levels[:, None]), sizes)
-            if shared:
-                self._untied[key] = features
+        kernel = settle(self.kernel, [fitted_on])
+        features = _features(kernel, fitted_on._replace(values=levels[:, None]), sizes)
         bounded = isinstance(self.kernel, Auto)
         return Column(codes, sizes, features, groups.astype(np.int32), bounded=bounded)

@@ -54,8 +54,11 @@ def _least_squares(features: Array, values: Array, rtol: float) -> Array:
     spectrum = reduced.eigenvalues()
     kept = spectrum[spectrum > rtol * spectrum[0]]
     turned = reduced.turn(np.einsum("ij,i->j", features, values)[None])
-    if len(kept) == len(spectrum):
+    if 2 * len(kept) > len(spectrum) and spectrum[-1] > 1e-4 * kept[-1]:
+        # Few are dropped, and they are large enough to be solved for and then taken out.
+        dropped = reduced.eigenvectors(len(spectrum), len(kept))
         solved = reduced.solve(turned, 1e-17 * kept[-1:])[0][:, 0, 0]
+        solved -= np.einsum("i,ij->j", np.einsum("ij,j->i", dropped, solved), dropped)
     else:
         vectors = reduced.eigenvectors(len(kept))
         solved = np.einsum("i,ij->j", np.einsum("ij,j->i", vectors, turned[0]) / kept, vectors)

@@ -9,7 +9,7 @@ from kstat import _cpu
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram._routes._base import NANOSECOND, Groups
 from kstat.gram._routes._terms import Declined
-from kstat.kernels._median import hash_rows
+from kstat.kernels._rows import hash_rows
 
 SAMPLE_SIZE = 6.0  # times √n: if merging would drop 30% of the rows, it holds 10 equal pairs
 MAX_COUNTS = 2**23  # groups × distinct rows
