@@ -120,6 +120,35 @@ def catxy(r, n):
     return x, y, z
 
 
+def _jump(r, n, d, mean, noise=0.3):
+    z = r.standard_normal((n, d))
+    return mean(z) + noise * _e(r, n), mean(z) + noise * _e(r, n), z
+
+
+def step3(r, n):
+    return _jump(r, n, 3, lambda z: (z[:, 1] > 0.3) + 0.5 * z[:, 0])
+
+
+def faint_step3(r, n):
+    return _jump(r, n, 3, lambda z: (z[:, 1] > 0.3) + 0.5 * z[:, 0], noise=1.0)
+
+
+def stairs2(r, n):
+    return _jump(r, n, 2, lambda z: np.floor(1.5 * z[:, 0]) / 1.5)
+
+
+def oblique5(r, n):
+    return _jump(r, n, 5, lambda z: z[:, :3].sum(1) > 0.3)
+
+
+def disc2(r, n):
+    return _jump(r, n, 2, lambda z: (z * z).sum(1) > 1.4)
+
+
+def kink2(r, n):
+    return _jump(r, n, 2, lambda z: 2 * abs(z.sum(1)))
+
+
 def shared2(r, n):
     z = r.standard_normal((n, 2))
     c = 0.4 * _e(r, n)
@@ -160,6 +189,8 @@ def catflip(r, n):
 NULLS = [sin10, product3, hetero1, postnl5, determ2, heavy2, manycat, mixed3, linear8, wiggly1]
 # Found later, in a search for faults, and some of them then tuned on.
 HARDER = [both2, rare, binary, slopes20, slopes12, addmany, multi, catxy]
+# Nulls in which x and y share a jump or a kink. They set the limits in conditional/_misfit.py.
+JUMPS = [step3, faint_step3, stairs2, oblique5, disc2, kink2]
 # The effects suit 500 rows.
 DEPENDENT = [shared2, signflip1, square3, scale2, osc3, catflip]
 CATEGORICAL = {

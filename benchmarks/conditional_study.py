@@ -14,7 +14,12 @@ import numpy as np
 
 import kstat
 
-GROUPS = {"nulls": cases.NULLS, "harder": cases.HARDER, "dependent": cases.DEPENDENT}
+GROUPS = {
+    "nulls": cases.NULLS,
+    "harder": cases.HARDER,
+    "jumps": cases.JUMPS,
+    "dependent": cases.DEPENDENT,
+}
 FIRST_SEED = 5000  # those below were seen while tuning
 
 

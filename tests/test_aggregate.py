@@ -10,7 +10,7 @@ import kstat
 from kstat._input import read_samples
 from kstat.gram import _door
 from kstat.kernels import Aggregate, Auto, Custom, Distance, Gaussian, Laplacian, Linear
-from kstat.kernels._aggregate import embed_members, side_by_side
+from kstat.kernels._sharing import embed_members, side_by_side
 from kstat.methods import Nystrom, _exact_hsic, _exact_mmd
 from kstat.nulls import Permutation
 from kstat.nulls._several import smallest_pvalue

@@ -69,6 +69,7 @@ SAME = {
     "spaces": (CLEAN.replace(",", " ,\u00a0"), ""),
     "minus signs": (CLEAN.replace("-", "−"), ""),
     "empty rows": ("\n" + inserted("", ",,", "  ") + "\n\n", ""),
+    "row of totals": (lines(CLEAN, f"n/a,{sum(row[1] for row in ROWS)},Total"), ""),
     "title": ("Birds, 2024\n\n" + CLEAN, ""),
     "padded title": ("Birds,,\n,,\n" + CLEAN, ""),
     "full title": ("Birds,by,site\n\n" + CLEAN, "--header 3"),
@@ -101,7 +102,12 @@ def test_what_was_set_aside_is_reported(run):
     assert "differ only in case" in run(*SAME["mixed case"])["notes"][0]
     assert run(*SAME["NA"])["n_omitted"] == 4
     assert "line 2 has a quoted cell" in run(*SAME["line breaks in quotes"])["notes"][0]
+    assert "line 33 holds the totals" in run(*SAME["row of totals"])["notes"][0]
     assert run(CLEAN)["notes"] == []
+
+
+def test_a_large_last_row_is_data(run):
+    assert run(CLEAN + "500,50000,north\n")["sample_sizes"] == [31]
 
 
 def test_thousands_of_columns(run, g):

@@ -206,7 +206,7 @@ ROWS = np.arange(12.0).reshape(6, 2)
         (lambda: KernelMean([1, 2], weights=[1, np.nan], nan_policy="keep"), "weights has missing"),
         (lambda: KernelMean(["a"], kernel=Linear()), "categorical"),
         (lambda: KernelMean(ROWS, kernel=Linear())([1, 2]), "points has shape"),
-        (lambda: KernelMean(["a"], kernel=Delta())([1.0]), "both be numeric"),
+        (lambda: KernelMean(["a"], kernel=Delta())([1.0]), "one type in both"),
         (lambda: KernelMean([1, 2])([np.nan]), "missing"),
         (lambda: CrossCovariance(ROWS, ROWS, given=ROWS[:3]), "given has 3"),
         (lambda: CrossCovariance(ROWS, ROWS, ridge=0), "ridge"),

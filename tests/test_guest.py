@@ -11,7 +11,7 @@ from support import run_python
 from threadpoolctl import threadpool_limits
 
 import kstat
-from kstat import _options
+from kstat import _machine, _options
 from kstat._ext import parallel
 from kstat.kernels import Distance, Gaussian
 from kstat.nulls import Permutation
@@ -126,7 +126,7 @@ def test_container_limits_are_read(tmp_path, files):
     for name, text in {**files, "membership": "0::/pod/app"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _options.container_limits(tmp_path, tmp_path / "membership") == (2, 1000)
+    assert _machine.container_limits(tmp_path, tmp_path / "membership") == (2, 1000)
 
 
 def test_a_cpu_quota_limits_the_threads(monkeypatch):

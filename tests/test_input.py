@@ -243,3 +243,18 @@ def test_single_rows_reach_a_stream_whose_kernel_knows_the_columns(g):
     for i in range(6):
         running.update(x.to_numpy()[i], y.iloc[i][["b", "a"]] if i else y.iloc[i])
     assert_close(running.statistic, kstat.mmd2(x, y, kernel=kernel))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: kstat.mmd_test(x, x, rng="a"), "rng must be"),
+        (lambda x: kstat.hsic_test(x, x, rng=-1), "rng must be"),
+        (lambda x: kstat.conditional_hsic(x, x, x, normalized="no"), "True or False"),
+        (lambda x: kstat.gram.total(x, diagonal="no"), "True or False"),
+        (lambda x: kstat.conditional_test(x, x, np.empty((7, 0))), "same number of rows"),
+    ],
+)
+def test_mistaken_options_are_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(np.arange(9.0))

@@ -77,7 +77,7 @@ def test_fitted_auto_on_new_rows(g):
     assert dense[1, 2] < 0.7  # the constant column moved
     assert dense[1, 3] == dense[3, 4] < 1  # unseen categories
     assert_close(kstat.gram.row_sums(new, kernel=fitted), dense.sum(axis=1), 5)
-    with pytest.raises(TypeError, match=r"'kind'.*was categorical"):
+    with pytest.raises(TypeError, match=r"'kind'.*but categorical"):
         kstat.gram.total(new.assign(kind=1), kernel=fitted)
 
 
@@ -146,3 +146,20 @@ def test_a_faulty_custom_function_is_reported():
         kstat.mmd2([1, 2], [3, 4], kernel=Custom(lambda a, b: 1.0))
     with pytest.raises(ValueError, match="read-only"):
         kstat.hsic(np.arange(5.0), np.arange(5.0), kernel=Custom(lambda a, b: a.fill(0)))
+
+
+@pytest.mark.parametrize("n", [2, 40, 3000])
+def test_a_column_has_the_same_scores_alone_and_among_others(g, n):
+    z = g.normal(size=(n, 7))
+    z[:, 1], z[:, 2], z[:, 3] = z[:, 1].round(3), 5.0, z[:, 3] > 1
+    z[::2, 4], z[:, 5], z[:, 6] = np.nan, np.nan, z[:, 6].round()
+    together = Auto().fit(z, nan_policy="keep").layout.scores
+    for k, column in enumerate(z.T):
+        alone = Auto().fit(column, nan_policy="keep").layout.scores
+        np.testing.assert_array_equal(
+            together(z + 0.25, [*range(7)])[:, k], alone(z + 0.25, [k])[:, 0]
+        )
+        if np.unique(present := column[column == column]).size > 1:
+            exact = norm.ppf((rankdata(present) - 0.5) / len(present))
+            found = alone(present[:, None], [0])[:, 0]
+            assert np.abs(found - (exact - exact.mean()) / exact.std()).max() < 1 / 64

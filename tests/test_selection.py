@@ -145,6 +145,11 @@ def test_a_rank_that_is_too_low_is_reported(g):
     x, y, f = noisy(g, 300, 40, 1, 0.1)
     with pytest.warns(UserWarning, match=r"too low for \[Sinc\(bandlimit=3.0\)\]"):
         smallest_rkhs(x, y, [Sinc(1.0), Sinc(3.0)], rank=28, rng=0)
+    wide_x, wide_y, _ = noisy(g, 2000, 400, 1, 0.1)
+    candidates = [Sinc(0.2), Sinc(2.0)]
+    assert smallest_rkhs(wide_x, wide_y, candidates).kernel == Sinc(2.0)
+    with pytest.raises(ValueError, match=r"too low for Sinc\(bandlimit=2.0\), which fits"):
+        smallest_rkhs(wide_x, wide_y, candidates, rank=48)
     with pytest.raises(ValueError, match="more than rank=28"):
         projection(x, f, kernel=Sinc(3.0), rank=28)
 

@@ -10,7 +10,8 @@ import kstat
 from kstat import kernels as k
 from kstat import reference, stream
 from kstat.methods import Block
-from kstat.methods._block_sums import _label_factor, _shape
+from kstat.methods._block_sums import _shape
+from kstat.methods._block_values import _label_factor
 from kstat.methods._blocks import shuffled
 from kstat.reference._blocks import block_hsic, block_mmd2, linear_mmd2
 

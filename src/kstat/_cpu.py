@@ -11,7 +11,8 @@ import numpy as np
 
 from kstat._ext import columns as column_sweeps
 from kstat._ext import parallel, passes
-from kstat._options import require_memory, thread_count
+from kstat._machine import require_memory
+from kstat._options import thread_count
 from kstat._points import Array, Moment, Operation, Points, Step
 
 MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd

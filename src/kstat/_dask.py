@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kstat import _cpu
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 from kstat._tasks import Sums, Task, compute, for_worker, new_key, run, task
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from kstat import _cpu, _dask
+from kstat._checks import check_nan_policy
 from kstat._dask import in_dask
 from kstat._points import Array
 from kstat._reading import read_table
 from kstat._table import CHUNK_CELLS, Table, pool
 
-__all__ = ["Table", "is_unbiased", "label_samples", "pool", "read_samples", "read_variables"]
-
-NAN_POLICIES = ("raise", "omit", "keep")
+__all__ = ["Table", "label_samples", "pool", "read_samples", "read_variables"]
 
 
 def _is_finite(table: Table) -> bool:
@@ -28,7 +27,7 @@ def _is_finite(table: Table) -> bool:
 def _check_block(fields: Any, nan_policy: str, block: Array, start: int) -> bool | ValueError:
     """Whether it misses a cell. An error is returned, so that the first row's can be raised."""
     try:
-        return _missing_rows(Table(block, *fields), nan_policy, start) is not None
+        return missing_rows(Table(block, *fields), nan_policy, start) is not None
     except ValueError as error:
         return error
 
@@ -43,7 +42,7 @@ def _missing_in_dask(table: Table, nan_policy: str) -> Any:
     return np.any(np.isnan(table.values), axis=1) if any(found) else None
 
 
-def _missing_rows(table: Table, nan_policy: str, start: int = 0) -> Array | None:
+def missing_rows(table: Table, nan_policy: str, start: int = 0) -> Array | None:
     """Which rows have a missing cell, if any does. Raises for cells that the policy forbids."""
     if in_dask(table.values):
         return _missing_in_dask(table, nan_policy)
@@ -77,13 +76,12 @@ def _place(tables: list[Table]) -> list[Table]:
 
 
 def _read_all(named: dict[str, Any], nan_policy: str, dask: bool) -> list[Table]:
-    if nan_policy not in NAN_POLICIES:
-        raise ValueError(f"nan_policy must be one of {NAN_POLICIES}, not {nan_policy!r}")
+    check_nan_policy(nan_policy)
     tables = _place([read_table(data, label, dask) for label, data in named.items()])
     return [t._replace(keeps_missing=True) for t in tables] if nan_policy == "keep" else tables
 
 
-def _without(table: Table, missing: Array | None, min_rows: int) -> Table:
+def without_rows(table: Table, missing: Array | None, min_rows: int) -> Table:
     if missing is None or table.keeps_missing:
         kept = table
     elif in_dask(missing):
@@ -99,17 +97,10 @@ def _without(table: Table, missing: Array | None, min_rows: int) -> Table:
     return kept
 
 
-def _match_kinds(tables: list[Table]) -> list[Table]:
-    """A column that is wholly missing has no kind of its own, and takes the others'."""
-    coded = {k: table for table in tables for k in table.categorical}
-    for table in tables:
-        for k in coded.keys() - set(table.categorical):
-            if not np.isnan(table.values[:, k]).all():
-                raise TypeError(
-                    f"{table.describe(k)} is numeric, but categorical in {coded[k].label}; "
-                    "give it one type in both"
-                )
-    return [table._replace(categorical=tuple(sorted(coded))) for table in tables]
+def match_kinds(tables: list[Table]) -> list[Table]:
+    coded = tuple(sorted({k for table in tables for k in table.categorical}))
+    others = " or ".join(table.label for table in tables if table.categorical)
+    return [table.with_kinds(coded, others) for table in tables]
 
 
 def read_samples(
@@ -121,8 +112,8 @@ def read_samples(
     if first.names or any(table.n_columns != first.n_columns for table in tables):
         tables = [table.matched_to(first.names, first.n_columns, first.label) for table in tables]
     if any(table.categorical for table in tables):
-        tables = _match_kinds(tables)
-    kept = [_without(table, _missing_rows(table, nan_policy), min_rows) for table in tables]
+        tables = match_kinds(tables)
+    kept = [without_rows(table, missing_rows(table, nan_policy), min_rows) for table in tables]
     return kept, sum(table.n_rows for table in tables) - sum(table.n_rows for table in kept)
 
 
@@ -134,17 +125,11 @@ def read_variables(
     if len({table.n_rows for table in tables}) > 1:
         counts = ", ".join(f"{table.label} has {table.n_rows:,}" for table in tables)
         raise ValueError(f"the variables must have the same number of rows, but {counts}")
-    flags = [rows for table in tables if (rows := _missing_rows(table, nan_policy)) is not None]
+    flags = [rows for table in tables if (rows := missing_rows(table, nan_policy)) is not None]
     missing = functools.reduce(np.logical_or, flags) if flags else None
-    kept = [_without(table, missing, min_rows) for table in tables]
+    kept = [without_rows(table, missing, min_rows) for table in tables]
     return kept, tables[0].n_rows - kept[0].n_rows
 
 
 def label_samples(samples: Sequence[Any]) -> dict[str, Any]:
     return {"xy"[k] if k < 2 else f"sample {k + 1}": data for k, data in enumerate(samples)}
-
-
-def is_unbiased(estimator: str) -> bool:
-    if estimator not in ("unbiased", "biased"):
-        raise ValueError(f"estimator must be 'unbiased' or 'biased', not {estimator!r}")
-    return estimator == "unbiased"

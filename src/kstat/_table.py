@@ -8,7 +8,7 @@ import numpy as np
 
 from kstat import _dask
 from kstat._dask import in_dask
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 
 CHUNK_CELLS = 2**22
@@ -121,6 +121,17 @@ class Table(NamedTuple):
                 "Select or rename them, or pass arrays to match by position"
             )
         return self.columns([self.names.index(name) for name in names])
+
+    def with_kinds(self, categorical: tuple[int, ...], other: str) -> "Table":
+        """With another's categorical columns. One that is wholly missing has no kind of its own."""
+        for k in set(self.categorical) ^ set(categorical):
+            if not np.isnan(self.values[:, k]).all():
+                here, there = ("numeric", "categorical")[:: 1 if k in categorical else -1]
+                raise TypeError(
+                    f"{self.describe(k)} is {here}, but {there} in {other}; "
+                    "give it one type in both"
+                )
+        return self if categorical == self.categorical else self._replace(categorical=categorical)
 
 
 def _scan_block(function: Callable[[Table], Any], fields: Any, block: Array, _: int) -> list[Any]:

@@ -34,7 +34,7 @@ def new_key(name: str) -> str:
 
 
 def _call(function: Callable[..., Any], threads: int, *arguments: Any) -> Any:
-    with options(threads=threads, progress=False, device="cpu"):
+    with options(threads=threads, progress=False):
         return function(*arguments)
 
 

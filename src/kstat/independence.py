@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kstat._input import Table, is_unbiased, read_variables
+from kstat._checks import generator, is_unbiased
+from kstat._input import Table, read_variables
 from kstat._result import TestResult
 from kstat.kernels import Kernel
 from kstat.kernels._choice import Kernels, settle_each
@@ -122,7 +123,7 @@ def hsic_test(
     >>> kstat.hsic_test(x, x**2 + noise, rng=0).pvalue < 1e-9
     True
     """
-    chosen, rng = choose_method(method, "hsic_test"), np.random.default_rng(rng)
+    chosen, rng = choose_method(method, "hsic_test"), generator(rng)
     variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, dask=chosen._dask)
     return hsic_test_of_tables(variables, omitted, kernel, chosen, null, rng)
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from kstat._checks import generator
 from kstat._input import Table, read_variables
 from kstat._result import TestResult
 from kstat.kernels._choice import Kernels, settle_each
@@ -90,7 +89,7 @@ def dhsic_test(
     >>> kstat.dhsic_test(x, y, np.sign(x * y) * abs(noise), rng=0).pvalue < 0.01
     True
     """
-    chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), np.random.default_rng(rng)
+    chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), generator(rng)
     named = choose_null(null, (Permutation, Spectral, Gamma), "dhsic_test")
     tables, omitted = _read(variables, nan_policy, 4)
     fitted, n = settle_each(kernel, tables), tables[0].n_rows

@@ -2,9 +2,8 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
-from kstat._input import is_unbiased, label_samples, read_samples
+from kstat._checks import generator, is_unbiased
+from kstat._input import label_samples, read_samples
 from kstat._result import TestResult
 from kstat.kernels import Kernel
 from kstat.kernels._choice import settle
@@ -95,7 +94,7 @@ def mmd_test(
     >>> kstat.mmd_test(x, 1.5 * y, rng=0).pvalue
     0.0001
     """
-    chosen, rng = choose_method(method, "mmd_test"), np.random.default_rng(rng)
+    chosen, rng = choose_method(method, "mmd_test"), generator(rng)
     samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2, dask=chosen._dask)
     tried = [settle(kernel, samples, aggregates=True)]
     verdict, fitted = search(chosen, lambda k: chosen._mmd_test(k[0], samples, null, rng), tried)

@@ -15,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from kstat.cli._cells import Column, trimmed
+from kstat._points import Array
+from kstat.cli._cells import Column, Kind, trimmed
 from kstat.cli._files import TableFile
 
 HEAD_RECORDS = 200  # the header is among these
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 QUOTED = re.compile(r'(?<![^,;|\t ])"(?:[^"]|"")*+("?)')
+TOTAL_OVER_CELL = 5
 DATA, SPANS_LINES, EMPTY, SHORT, LONG = range(5)
 OPTIONS = {
     "header": False,
@@ -37,6 +39,18 @@ OPTIONS = {
 
 def _filled(cell: str | None) -> bool:
     return bool(cell and cell.strip())
+
+
+def _ends_in_total(column: Column, rows: Array) -> bool:
+    """Whether the last number is the sum of those above, and too large to be so by chance."""
+    assert column.kinds is not None
+    last, above = column.values[rows[-1]], rows[:-1]
+    if column.kinds[rows[-1]] >= Kind.NUMBER_LIKE or not np.isfinite(last) or not last:
+        return False
+    cells = column.values[above]
+    cells = cells[np.isfinite(cells)]
+    dwarfs = abs(last) >= TOTAL_OVER_CELL * np.abs(cells).max(initial=0)
+    return bool(dwarfs and abs(cells.sum() - last) <= 1e-3 * abs(last))
 
 
 class TextFile(TableFile):
@@ -161,6 +175,10 @@ class TextFile(TableFile):
                 "which count as one row"
             )
         self.rows = np.flatnonzero(shapes < EMPTY)
+        numeric = (c for k, c in zip(positions, columns, strict=True) if k not in marked)
+        if len(self.rows) and any(_ends_in_total(column, self.rows) for column in numeric):
+            self.notes.append(f"{self.place(-1)} holds the totals of the rows above; left it out")
+            self.rows = self.rows[:-1]
         whole = len(self.rows) == len(shapes) - self.start
         kept = slice(self.start, None) if whole else self.rows
         return [Column(*(part[kept] for part in column if part is not None)) for column in columns]

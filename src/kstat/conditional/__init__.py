@@ -9,6 +9,7 @@ A test goes through these files:
     _judge       one p-value from several tests of what is left, each made by one of:
     _products    have the products of the residuals mean zero?
     _discrete    the same for a discrete z, under permutations within its strata
+    _misfit      and if the regressions' failure could explain it, which rows to leave out
 
 `_hsic` stands apart, with Fukumizu's statistic.
 """

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kstat._input import Table, read_variables
-from kstat.kernels._choice import share
+from kstat.kernels._choice import one_each, split
 from kstat.methods import Method, Nystrom
 from kstat.methods._choice import BY_NAME
 
@@ -17,17 +17,21 @@ def _has_no_columns(z: Any) -> bool:
 def read_triple(x: Any, y: Any, z: Any, nan_policy: str, min_rows: int) -> tuple[list[Table], int]:
     """Three tables, or two if z is None or has no columns; and the number of rows omitted."""
     named = {"x": x, "y": y} if _has_no_columns(z) else {"x": x, "y": y, "z": z}
-    return read_variables(named, nan_policy, min_rows)
+    tables, omitted = read_variables(named, nan_policy, min_rows)
+    # A table without columns often has no rows either.
+    if len(named) == 2 and z is not None and len(z) not in (0, n := tables[0].n_rows + omitted):
+        raise ValueError(
+            f"the variables must have the same number of rows, but x has {n:,}, z has {len(z):,}"
+        )
+    return tables, omitted
 
 
 def split_kernels(kernel: Any, tables: Sequence[Table], needs_z: bool) -> list[Any]:
     """One for each of x, y and z."""
-    kernels = list(kernel) if isinstance(kernel, (tuple, list)) else share(kernel, tables)
-    if len(kernels) not in ((3,) if needs_z else (2, 3)):
-        raise ValueError(
-            f"kernel has {len(kernels)} entries for 3 variables; "
-            "give one kernel for all, or one each for x, y and z"
-        )
+    if isinstance(kernel, (tuple, list)):
+        kernels = one_each(kernel, 2 if len(kernel) == 2 and not needs_z else 3)
+    else:
+        kernels = split(kernel, tables)
     return [*kernels, None][:3]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array, Moment, Operation, Points
+from kstat._points import Array, Operation, Points
 from kstat.gram import _door
 from kstat.gram._lowrank import greedy_cholesky
 from kstat.kernels._radial import LOG2_E
@@ -56,5 +56,4 @@ class Basis(NamedTuple):
 
     def combine(self, coefficients: Array, rows: Points) -> Array:
         """coefficients @ self(rows), without the features."""
-        wanted = [Moment(weights=line) for line in self.weights(coefficients)]
-        return _door.moments(self.landmarks, wanted, rows)
+        return _door.times(rows, self.landmarks, np.ascontiguousarray(self.weights(coefficients)))

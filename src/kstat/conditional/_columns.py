@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from kstat._checks import Columns, column_tuple, generator
 from kstat._input import Table, read_variables
 from kstat._result import TestResult
 from kstat.conditional._given import Given
@@ -13,7 +14,6 @@ from kstat.conditional._regression import Side, regress
 from kstat.conditional._test import Plan, is_constant
 from kstat.conditional._variable import Variable
 from kstat.kernels import Auto
-from kstat.kernels._base import Columns, column_tuple
 
 CACHE_BYTES = 2**28
 BYTES_PER_ROW = 100  # of a typical entry
@@ -81,7 +81,7 @@ class ColumnTests:
         first, second, rest = (tuple(self.table.locate(column_tuple(c))) for c in (x, y, z))
         if not first or not second:
             raise ValueError("x and y each need at least one column")
-        rest, rng = tuple(sorted(set(rest))), np.random.default_rng(rng)
+        rest, rng = tuple(sorted(set(rest))), generator(rng)
         gaps = tuple(sorted(self._incomplete & {*first, *second, *rest}))
 
         def prepare_given() -> Given | bool:

@@ -18,6 +18,7 @@ from kstat.conditional._products import spectrum_of
 from kstat.conditional._strata import Strata
 from kstat.gram import _door
 from kstat.nulls import Null, Permutation, Spectral
+from kstat.nulls._centred import u_from_double
 from kstat.nulls._resample import Pools, Resampler
 from kstat.nulls._tail import Spectrum
 
@@ -41,7 +42,7 @@ class _Sums(NamedTuple):
     def of(values: Array, squares: Array, strata: Strata) -> "_Sums":
         norms, m = np.einsum("ij,ij->j", values, values), np.maximum(strata.sizes, HSIC_ROWS)
         trace, fourth = strata.sums(norms), strata.sums(norms * norms)
-        centred = squares - m / (m - 2) * fourth + trace * trace / ((m - 1) * (m - 2))
+        centred = u_from_double(m, squares, fourth, trace * trace)
         informs = (centred > 1e-12 * squares) & (strata.sizes >= HSIC_ROWS)
         return _Sums(norms, trace, fourth, centred * informs)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 from kstat.conditional._basis import spaced
 from kstat.conditional._strata import Strata

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_flag, check_positive, generator
 from kstat._options import progress_bar
 from kstat._points import Array, Points
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
@@ -12,7 +13,6 @@ from kstat.conditional._basis import Basis, chunks
 from kstat.gram import _door
 from kstat.gram._anchor import semidefinite
 from kstat.gram._lowrank import inverse_root, pivoted_cholesky
-from kstat.kernels._base import check_positive
 from kstat.kernels._choice import settle_each
 
 EXACT_RANK = 2048
@@ -156,7 +156,8 @@ def conditional_hsic(
     True
     """
     name, rank = read_method(method, ("auto", "exact", "nystrom"), "conditional_hsic")
-    ridge, rng = check_positive("ridge", ridge), np.random.default_rng(0 if rng is None else rng)
+    ridge, rng = check_positive("ridge", ridge), generator(rng, fixed=True)
+    normalized = check_flag("normalized", normalized)
     if ridge < MIN_RIDGE:
         raise ValueError(f"ridge must be at least {MIN_RIDGE}, or rounding decides; not {ridge}")
     tables, _ = read_triple(x, y, z, nan_policy, 2)
@@ -171,7 +172,7 @@ def conditional_hsic(
     variables.insert(1, w)
     if conditions and rank is None and n <= EXACT_RANK and _is_nearly_full(variables[2]):
         return _from_matrices(variables, ridge, normalized)
-    wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * bool(normalized)
+    wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * normalized
     sums = _scatters(variables, wanted, rank, rng)
 
     def whitening(k: int) -> Array:

@@ -8,7 +8,7 @@ from kstat._points import Array
 from kstat._result import Verdict
 from kstat.conditional._discrete import judge_strata
 from kstat.conditional._given import Given
-from kstat.conditional._products import judge_products
+from kstat.conditional._products import Products, judge_products
 from kstat.conditional._regression import Side
 from kstat.conditional._strata import Strata
 from kstat.nulls import Null, Spectral
@@ -22,28 +22,34 @@ def _stratum_indicators(strata: Strata) -> Array:
     return strata.codes % count == np.arange(count)[:, None]
 
 
-def judge(x: Side, y: Side, given: Given, null: Null | None, rng: np.random.Generator) -> Verdict:
-    """The statistic is that of the coarse components. The tests share the level (Bonferroni)."""
+def judge(
+    x: Side, y: Side, given: Given, null: Null | None, rng: np.random.Generator
+) -> tuple[Verdict, Products | None]:
+    """The statistic is that of the coarse components. The tests share the level (Bonferroni).
+
+    Also returns the products of residuals that gave the p-value, if any did.
+    """
     if not len(x.coarse.values) or not len(y.coarse.values):
-        return Verdict(0.0, 1.0, 0.0, null or Spectral(), given.is_discrete)
+        return Verdict(0.0, 1.0, 0.0, null or Spectral(), given.is_discrete), None
     pairs = [(x.fine, y.coarse), (x.coarse, y.fine), (x.fine, y.fine)]
     pairs = [(a, b) for a, b in pairs if len(a.values) and len(b.values)]
     strata, log_share = given.strata, math.log(EXTRA_SHARE)
+    jobs: list[Products] = []
     if given.is_discrete:
         main = judge_strata(x.coarse.values, y.coarse.values, strata, null, rng)
         if main.exact_level:
-            return main
+            return main, None
         extras = [judge_strata(a.values, b.values, strata, None, None) for a, b in pairs]
     else:
-        main = judge_products(x.coarse, y.coarse, given.weights, strata)
-        jobs = [(a, b, given.weights[:1]) for a, b in pairs]
+        jobs = [Products.of(x.coarse, y.coarse, given.weights)]
+        jobs += [Products.of(a, b, given.weights[:1]) for a, b in pairs]
         if given.many:  # the weights of z cannot tell so many categories apart
-            leading = slice(2)
-            jobs.append(
-                (x.coarse.take(leading), y.coarse.take(leading), _stratum_indicators(strata))
-            )
-        to_beat = min(main.log_pvalue - math.log1p(-EXTRA_SHARE * len(jobs)), 0.0) + log_share
-        extras = [judge_products(*job, strata, to_beat) for job in jobs]
+            leading = x.coarse.take(slice(2)), y.coarse.take(slice(2))
+            jobs.append(Products.of(*leading, _stratum_indicators(strata)))
+        main = judge_products(jobs[0], strata)
+        to_beat = min(main.log_pvalue - math.log1p(-EXTRA_SHARE * len(jobs[1:])), 0.0) + log_share
+        extras = [judge_products(job, strata, to_beat) for job in jobs[1:]]
     logs = [main.log_pvalue - math.log1p(-EXTRA_SHARE * len(extras))]
     logs += [extra.log_pvalue - log_share for extra in extras]
-    return Verdict.from_tail(main.statistic, min(*logs, 0.0), main.null, **main.details)
+    verdict = Verdict.from_tail(main.statistic, min(*logs, 0.0), main.null, **main.details)
+    return verdict, jobs[int(np.argmin(logs))] if jobs else None

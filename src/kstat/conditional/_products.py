@@ -6,6 +6,7 @@ spread of x and of y may both change with z.
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def _pairs(count: int) -> tuple[Array, Array, Array]:
     return first, second, places
 
 
-def _outer(left: Array, right: Array) -> Array:
+def outer(left: Array, right: Array) -> Array:
     return (left[:, None] * right).reshape(-1, left.shape[1])
 
 
@@ -53,7 +54,7 @@ def spectrum_of(covariance: Array) -> Spectrum:
 def _total(a: Array, b: Array, weights: Array) -> Array:
     """Σu, as [a, b, weight]."""
     parts = (
-        np.einsum("in,jn->ij", a[:, rows], _outer(b[:, rows], weights[:, rows]))
+        np.einsum("in,jn->ij", a[:, rows], outer(b[:, rows], weights[:, rows]))
         for rows in chunks(a.shape[1])
     )
     return np.reshape(sum(parts), (len(a), len(b), len(weights)))
@@ -65,7 +66,7 @@ def _covariance(*factors: Array) -> Array:
     packed = np.zeros(1)
     for rows in chunks(factors[0].shape[1], 2048):
         a, b, c = (_pair_products(lines[:, rows]) for lines in factors)
-        packed = packed + (_door.matmul(_outer(a, b), c) if len(c) > 1 else _door.matmul(a * c, b))
+        packed = packed + (_door.matmul(outer(a, b), c) if len(c) > 1 else _door.matmul(a * c, b))
     packed = packed.reshape([table.max() + 1 for table in places])
     full = packed[places[0]][:, :, places[1]][..., places[2]].transpose(0, 2, 4, 1, 3, 5)
     return full.reshape(math.isqrt(full.size), -1)
@@ -84,12 +85,24 @@ def _unseen_variance(left: Array, right: Array) -> float:
     return float(1 + shortfall / (1 + (shared_rows / FEW_SHARED_ROWS) ** 2))
 
 
-def judge_products(
-    x: Residuals, y: Residuals, weights: Array, strata: Strata, to_beat: float | None = None
-) -> Verdict:
+class Products(NamedTuple):
+    """The three factors of u, and Σu."""
+
+    x: Residuals
+    y: Residuals
+    weights: Array
+    total: Array
+
+    @staticmethod
+    def of(x: Residuals, y: Residuals, weights: Array) -> "Products":
+        weights = weights[: MAX_TERMS // (len(x.values) * len(y.values))]
+        return Products(x, y, weights, _total(x.values, y.values, weights))
+
+
+def judge_products(products: Products, strata: Strata, to_beat: float | None = None) -> Verdict:
     """With `to_beat`, p is 1 if not even the lightest tail would give a smaller log p-value."""
+    x, y, weights, total = products
     n, sizes = weights.shape[1], strata.sizes
-    weights = weights[: MAX_TERMS // (len(x.values) * len(y.values))]
     # Fitted residuals are correlated, so their products add up to more than their squares say.
     inflation = (sizes / np.sqrt(x.effective_rows * y.effective_rows)).repeat(sizes)
     used = np.minimum.outer(x.degrees_of_freedom, y.degrees_of_freedom)
@@ -99,7 +112,6 @@ def judge_products(
     units = left.mean(), right.mean()
     left, right = left / units[0], right / units[1]
     own = left * right * norms * inflation
-    total = _total(x.values, y.values, weights)
     square = float((shrinkage[:, :, None] * total * total).sum() / units[0] / units[1])
     statistic = float((square - own.sum()) * units[0] * units[1] / (n * (n - 1)))
     nothing = Verdict.from_tail(statistic, 0.0, Spectral(), z=0.0)

@@ -50,6 +50,7 @@ class Side(NamedTuple):
     coarse: Residuals
     fine: Residuals
     unexplained: float
+    mapping: Array | None = None  # of z's coordinates, as its regression learnt it
 
 
 def default_rank(n: int) -> int:
@@ -160,7 +161,7 @@ def _learn_mapping(z: Array, targets: Array, strata: Strata) -> _Fit:
 
 def _subtract_fit(
     values: Array, variable: Variable, given: Given, rank: int, report: Callable[[float], None]
-) -> Residuals:
+) -> tuple[Residuals, Array]:
     z, strata = given.coordinates, given.strata
     n, width = z.shape
     rows, some = given.subsample(variable, min(max(n // 20, 1000), 1000 * min(width, 10)))
@@ -180,7 +181,7 @@ def _subtract_fit(
     if len(strata.sizes) > 1 and (own := given.own_coordinates).size:
         typical = rows[spaced(len(rows), TUNING_CANDIDATES)]
         effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
-    return Residuals(values, fit.ridge.degrees_of_freedom(penalties), effective)
+    return Residuals(values, fit.ridge.degrees_of_freedom(penalties), effective), tuned.mapping
 
 
 def regress(
@@ -189,15 +190,15 @@ def regress(
     """The variable's components, less their stratum means and their fit on the coordinates."""
     (components, coarse), strata = variable.components, given.strata
     values = strata.demean(np.array(components[:, given.order], order="C"))
-    residuals = Residuals(values, np.zeros(len(values)), strata.sizes)
+    residuals, mapping = Residuals(values, np.zeros(len(values)), strata.sizes), None
     if coarse and not given.is_discrete and given.has_steps_of(variable):
         values[:] = 0
     elif coarse and strata.dof and not given.is_discrete:
         rank = rank or default_rank(variable.table.n_rows)
-        residuals = _subtract_fit(values, variable, given, rank, report)
+        residuals, mapping = _subtract_fit(values, variable, given, rank, report)
     left, total = (np.einsum("ij,ij->", a[:coarse], a[:coarse]) for a in (values, components))
     share = float(left / total) if coarse else 0.0
     if share <= (1e-24 if given.is_discrete else DETERMINED):
         share, coarse = 0.0, 0
     fine = slice(coarse, None if share >= FINE_SHARE else coarse)
-    return Side(residuals.take(slice(coarse)), residuals.take(fine), share)
+    return Side(residuals.take(slice(coarse)), residuals.take(fine), share, mapping)

@@ -1,16 +1,18 @@
 """The conditional independence test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kstat._checks import generator
 from kstat._input import Table
 from kstat._options import progress_bar
-from kstat._result import TestResult
+from kstat._result import TestResult, Verdict
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
 from kstat.conditional._given import Given
 from kstat.conditional._judge import judge
+from kstat.conditional._misfit import trusted_rows
 from kstat.conditional._regression import Side, default_rank, regress
 from kstat.conditional._variable import Variable
 from kstat.independence import hsic_test_of_tables
@@ -19,6 +21,8 @@ from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
 
 MAX_RANK = 1024
+RETESTED_BELOW = 0.1  # a larger p-value rejects nothing, so its cause need not be sought
+MAX_RETESTS, MIN_ROWS = 5, 60
 
 
 class Plan(NamedTuple):
@@ -49,6 +53,32 @@ class Plan(NamedTuple):
         chosen = choose_method(self.method, "hsic_test")
         return hsic_test_of_tables(tables, omitted, kernels, chosen, self.null or "auto", rng)
 
+    def _judge_away_from_misfit(
+        self,
+        pair: Sequence[Variable],
+        sides: Sequence[Side],
+        given: Given,
+        rng: np.random.Generator,
+    ) -> tuple[Verdict, int]:
+        """The largest p-value as suspect rows are left out, and the rows that gave it."""
+        n = pair[0].table.n_rows
+        verdict, products = judge(sides[0], sides[1], given, self.null, rng)
+        tested, rank = n, self.rank or default_rank(n)
+        for again in range(MAX_RETESTS):
+            if not products or verdict.pvalue >= RETESTED_BELOW or pair[0].table.n_rows < MIN_ROWS:
+                break
+            mappings = [side.mapping for side in sides if side.mapping is not None]
+            if (rows := trusted_rows(products, mappings, given, again=again > 0)) is None:
+                break
+            pair = [Variable(one.table.rows(rows), one.kernel) for one in pair]
+            given = Given(given.variable.table.rows(rows), given.variable.kernel)
+            sides = [regress(one, given, rank, lambda share: None) for one in pair]
+            later, products = judge(sides[0], sides[1], given, self.null, rng)
+            if later.log_pvalue > verdict.log_pvalue:
+                verdict = verdict._replace(pvalue=later.pvalue, log_pvalue=later.log_pvalue)
+                tested = len(rows)
+        return verdict, tested
+
     def conditional(
         self,
         pair: tuple[Variable, Variable],
@@ -62,10 +92,11 @@ class Plan(NamedTuple):
         with progress_bar("conditional test") as report:
             x = fit(pair[0], given, self.rank, lambda share: report(0.4 * share))
             y = fit(pair[1], given, self.rank, lambda share: report(0.4 + 0.4 * share))
-            verdict = judge(x, y, given, self.null, rng)
+            verdict, tested = self._judge_away_from_misfit(pair, (x, y), given, rng)
         details = {
             "strata": len(sizes),
             "small_strata": int((sizes == 1).sum()),
+            "rows_tested": tested,
             "components": (len(x.coarse.values), len(y.coarse.values)),
             "unexplained": (x.unexplained, y.unexplained),
             **({} if given.is_discrete else {"rank": self.rank or default_rank(n)}),
@@ -138,7 +169,7 @@ def conditional_test(
     >>> kstat.hsic_test(x, y).pvalue < 1e-9, kstat.conditional_test(x, y, z).pvalue > 0.05
     (True, True)
     """
-    plan, rng = Plan.read(method, null), np.random.default_rng(rng)
+    plan, rng = Plan.read(method, null), generator(rng)
     tables, omitted = read_triple(x, y, z, nan_policy, 4)
     needs_z = len(tables) == 3 and not is_constant(tables[2])
     kernels = split_kernels(kernel, tables, needs_z)

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kstat._checks import check_count, check_positive, generator
 from kstat._input import read_variables
-from kstat._options import check_count
 from kstat._points import Array
 from kstat.embedding._features import Features, centred_features
 from kstat.embedding._mean import KernelMean, own_copy, values_on
 from kstat.gram import _door
 from kstat.gram._lowrank import inverse_root
 from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
-from kstat.kernels._base import check_positive
-from kstat.kernels._choice import Kernels, settle_each
+from kstat.kernels._choice import Kernels, check_readable, settle_each
 from kstat.methods._choice import choose_method
 
 TOLERANCE = 1e-11
@@ -89,10 +88,10 @@ class CrossCovariance:
         tables, _ = read_variables(named, nan_policy, 2)
         self.kernel = settle_each(kernel, tables)
         for settled, table in zip(self.kernel, tables, strict=True):
-            settled._embed(table.rows(slice(1)))  # refuses a kernel that cannot read the columns
+            check_readable(settled, table)
         self._tables = [own_copy(table, np.float64) for table in tables]
         # One seed for each factor, so that the order of later calls does not matter.
-        self._seeds = np.random.default_rng(0 if rng is None else rng).integers(2**63, size=3)
+        self._seeds = generator(rng, fixed=True).integers(2**63, size=3)
         self._factors: dict[int, Features] = {}
 
     def _features(self, k: int) -> Features:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table, pool, read_samples, read_variables
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
-from kstat.gram import _times
+from kstat.gram._door import times
 from kstat.kernels import Kernel
-from kstat.kernels._choice import centred_points, settle
+from kstat.kernels._choice import centred_points, check_readable, settle
 
 
 def own_copy(table: Table, dtype: Any = None) -> Table:
@@ -46,20 +46,10 @@ def values_on(function: Any, table: Table, name: str) -> Array:
     return one_column(read_variables(named, "raise", 1)[0][0])
 
 
-def _matched(table: Table, model: Table) -> Table:
-    table = table.matched_to(model.names, model.n_columns, model.label)
-    for k in set(table.categorical) ^ set(model.categorical):
-        if not np.isnan(table.values[:, k]).all():
-            raise TypeError(
-                f"{table.describe(k)} and {model.describe(k)} must both be numeric, "
-                "or both categorical"
-            )
-    return table._replace(categorical=model.categorical)
-
-
 def _alike(first: Table, second: Table) -> list[Table]:
     """Two tables with the same columns, precision and reading of missing cells."""
-    tables = [first, _matched(second, first)]
+    second = second.matched_to(first.names, first.n_columns, first.label)
+    tables = [first, second.with_kinds(first.categorical, first.label)]
     dtype = np.result_type(*(table.floats() for table in tables))
     keeps = first.keeps_missing or second.keeps_missing
     return [
@@ -109,7 +99,7 @@ class KernelMean:
         (table, *given), _ = read_variables(named, nan_policy, 1)
         weights = one_column(given[0]) if given else np.full(table.n_rows, 1 / table.n_rows)
         self._kernel, self._table, self._weights = settle(kernel, [table]), own_copy(table), weights
-        self._kernel._embed(table.rows(slice(1)))  # refuses a kernel that cannot read the columns
+        check_readable(self._kernel, table)
 
     @staticmethod
     def _of(kernel: Kernel, table: Table, weights: Array) -> "KernelMean":
@@ -149,7 +139,7 @@ class KernelMean:
         if not table.n_rows:
             return np.zeros(0)
         own, other = map(self._kernel._embed, _alike(self._table, table))
-        return _times(other, own, self._weights)
+        return times(other, own, self._weights)
 
     def _check_same_space(self, other: "KernelMean") -> None:
         if not isinstance(other, KernelMean):
@@ -170,14 +160,14 @@ class KernelMean:
         self._check_same_space(other)
         own, theirs = _alike(self._table, other._table)
         kernel = self._kernel._centred(own) if self._balanced and other._balanced else self._kernel
-        values = _times(kernel._embed(own), kernel._embed(theirs), other._weights)
+        values = times(kernel._embed(own), kernel._embed(theirs), other._weights)
         return float((self._weights * values).sum())
 
     def norm(self) -> float:
         """The norm in the kernel's space, in time O(n²·d)."""
         kernel, table = self._kernel, self._table
         points = centred_points(kernel, table) if self._balanced else kernel._embed(table)
-        return math.sqrt(max((self._weights * _times(points, None, self._weights)).sum(), 0))
+        return math.sqrt(max((self._weights * times(points, None, self._weights)).sum(), 0))
 
     def __add__(self, other: "KernelMean") -> "KernelMean":
         if not isinstance(other, KernelMean):
@@ -237,5 +227,5 @@ def witness(
         KernelMean._of(fitted, sample, np.full(sample.n_rows, 1 / sample.n_rows))
         for sample in samples
     )
-    fitted._embed(samples[0].rows(slice(1)))  # refuses a kernel that cannot read the columns
+    check_readable(fitted, samples[0])
     return first - second

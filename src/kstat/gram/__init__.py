@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kstat._checks import check_flag
 from kstat._input import label_samples, read_samples, read_variables
 from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
@@ -41,7 +42,7 @@ def _check_policy(nan_policy: str) -> str:
 def _prepare(
     x: Any, y: Any, kernel: Kernel | None, nan_policy: str, diagonal: bool = True
 ) -> tuple[Points, Points | None]:
-    if y is not None and not diagonal:
+    if not check_flag("diagonal", diagonal) and y is not None:
         raise ValueError("diagonal=False leaves out each row's pair with itself, so pass only x")
     named = label_samples([x] if y is None else [x, y])
     tables, _ = read_samples(named, _check_policy(nan_policy), 1)
@@ -64,11 +65,7 @@ def _per_row(name: str, values: Any, count: int, most_axes: int) -> Array:
 
 def _times(rows: Points, columns: Points | None, vectors: Any, diagonal: bool = True) -> Array:
     lines = _per_row("vectors", vectors, len(rows if columns is None else columns), 2)
-    wanted = [Moment((0,), columns is None, line) for line in np.atleast_2d(lines)]
-    if columns is not None:
-        return _door.moments(columns, wanted, rows).reshape(*lines.shape[:-1], len(rows)).T
-    product = _door.moments(rows, wanted).reshape(lines.shape)
-    return (product + lines * _door.paired(rows, rows)[0] if diagonal else product).T
+    return _door.times(rows, columns, lines, diagonal=diagonal).T
 
 
 def total(
@@ -138,7 +135,7 @@ def row_moments(
     names = ["k", "kk", "l", "ll", "kl"][: 2 if len(tables) == 1 else 5]
     wanted = [Moment(tuple(map("kl".index, name)), mirrored=True) for name in names]
     sums = _door.moments(points, wanted)
-    if diagonal:
+    if check_flag("diagonal", diagonal):
         own = _door.paired(points, points)
         sums += [own[list(moment.factors)].prod(axis=0) for moment in wanted]
     return dict(zip(names, sums, strict=True))
@@ -156,7 +153,7 @@ def group_sums(
 
     `groups` has one label for each row; the table follows the order of `np.unique(groups)`.
     """
-    rows, _ = _prepare(x, None, kernel, nan_policy)
+    rows, _ = _prepare(x, None, kernel, nan_policy, diagonal)
     read_samples({"groups": groups}, "raise", 1)  # refuses missing labels
     labels = np.asarray(groups)
     if labels.shape != (len(rows),):

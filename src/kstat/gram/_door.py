@@ -10,7 +10,8 @@ import numpy as np
 
 from kstat import _cpu
 from kstat._dask import in_dask
-from kstat._options import progress_bar, require_memory
+from kstat._machine import require_memory
+from kstat._options import progress_bar
 from kstat._points import Array, Moment, Points
 from kstat.gram import _panels, _routes
 
@@ -103,3 +104,12 @@ def moments(
         return finite(_panels.moments(rows, other, regions, wanted))
     with progress_bar("kernel sums") as report:
         return finite(_routes.moments(rows, other, regions, wanted, report))
+
+
+def times(rows: Points, columns: Points | None, lines: Array, *, diagonal: bool = True) -> Array:
+    """lines @ K.T, for one contiguous float64 vector or several. No `columns` means the rows."""
+    wanted = [Moment((0,), columns is None, line) for line in np.atleast_2d(lines)]
+    if columns is not None:
+        return moments(columns, wanted, rows).reshape(*lines.shape[:-1], len(rows))
+    product = moments(rows, wanted).reshape(lines.shape)
+    return product + lines * paired(rows, rows)[0] if diagonal else product

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kstat._cpu import factors
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array, Points
 from kstat.gram import _door
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kstat import _dask
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array, Moment, Points
 from kstat._tasks import Sums, Task, run, task
 from kstat.gram import _routes

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri_exp
 
+from kstat._checks import Columns, generator
 from kstat._extras import require
 from kstat._options import options, settings
 from kstat._result import TestResult
 from kstat.conditional._columns import ColumnTests
-from kstat.kernels._base import Columns
 
 
 class Queries:
     """Tests on one table, whose answers do not depend on the order in which a search asks."""
 
     def __init__(self, data: Any, rng: Any, **choices: Any) -> None:
-        self._seed = int(np.random.default_rng(rng).integers(2**63))
+        self._seed = int(generator(rng).integers(2**63))
         self._tests = ColumnTests(data, **choices)
         self.table = self._tests.table
 

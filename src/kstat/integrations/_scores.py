@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from kstat import screen
+from kstat._checks import Columns, column_tuple
 from kstat._points import Array
 from kstat._table import CHUNK_CELLS, Table
 from kstat.kernels import Auto
-from kstat.kernels._base import Columns, column_tuple
 
 
 def _dense_parts(x: Any, categorical: Columns) -> Iterator[tuple[Any, Auto]]:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_positive, column_tuple
 from kstat._input import Table
 from kstat._points import Operation, Points
-from kstat.kernels._base import Kernel, check_positive, column_tuple
+from kstat.kernels._base import Kernel
 from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import comparable_codes, invariant_keys, representative_rows
@@ -30,13 +31,8 @@ class Layout:
     scores: Scores | None
 
     def match(self, table: Table) -> Table:
-        width = len(self.numeric) + len(self.coded)
-        table = table.matched_to(self.names, width, "the data that the kernel was fitted on")
-        for k in set(table.categorical) ^ set(self.labelled):
-            if not np.isnan(table.values[:, k]).all():
-                now, then = ("numeric", "categorical")[:: 1 if k in self.labelled else -1]
-                raise TypeError(f"{table.describe(k)} is {now}, but was {then} when fitted")
-        return table
+        width, other = len(self.numeric) + len(self.coded), "the data that the kernel was fitted on"
+        return table.matched_to(self.names, width, other).with_kinds(self.labelled, other)
 
     def squared_distances(
         self, table: Table, scale: float = 1.0, *, smooth: bool = False

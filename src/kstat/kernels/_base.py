@@ -1,36 +1,15 @@
 """What every kernel can do, and the kernels made of other kernels."""
 
 import dataclasses
-import math
 import numbers
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from kstat._checks import Columns, check_positive, column_tuple
 from kstat._input import Table, label_samples, read_samples
 from kstat._points import Array, Points
-
-Columns = Hashable | Iterable[Hashable]
-
-
-def check_positive(name: str, value: Any, *, zero: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    number = float(value)
-    if not (1e-300 <= number < math.inf or (zero and number == 0)):
-        kind = "non-negative" if zero else "positive"
-        raise ValueError(f"{name} must be {kind} and finite, not {value!r}")
-    return number
-
-
-def column_tuple(columns: Any) -> tuple[Hashable, ...]:
-    if isinstance(columns, slice):
-        raise TypeError("columns must be names or positions, not a slice; try range(start, stop)")
-    listed = [columns] if isinstance(columns, str) or not np.iterable(columns) else list(columns)
-    if any(isinstance(column, (bool, np.bool_)) for column in listed):
-        raise TypeError("columns must be names or positions, not a mask of booleans")
-    return tuple(column.item() if isinstance(column, np.generic) else column for column in listed)
 
 
 class Kernel:
@@ -105,18 +84,6 @@ def numeric_values(table: Table, kernel: Kernel) -> Array:
             "use the default kernel, or nan_policy='omit'"
         )
     return values
-
-
-def check_per_column(name: str, value: Any) -> float | tuple[float, ...]:
-    """One positive number, or one for each column."""
-    if np.ndim(value) == 0 and not isinstance(value, dict):
-        return check_positive(name, value[()] if isinstance(value, np.ndarray) else value)
-    if hasattr(value, "keys") or not len(value):
-        raise TypeError(
-            f"{name} must be a number, or a list in the order of the columns; to set it by "
-            "column name, multiply kernels made with .on(name)"
-        )
-    return tuple(check_positive(name, entry) for entry in value)
 
 
 def spread_over_columns(name: str, value: Any, table: Table) -> tuple[float, ...]:

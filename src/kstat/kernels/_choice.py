@@ -13,28 +13,48 @@ from kstat.kernels._base import Kernel
 
 Kernels = Kernel | tuple[Kernel | None, ...] | None
 
+_DEFAULT = Auto()
+
+
+def check_kernel(kernel: Any, *, aggregates: bool = False) -> None:
+    adaptive = isinstance(kernel, str) and kernel == "adaptive"
+    if (adaptive or isinstance(kernel, Aggregate)) and not aggregates:
+        raise refuse_aggregate()
+    if not (adaptive or kernel is None or isinstance(kernel, Kernel)):
+        raise TypeError(
+            "kernel must be None" + ", 'adaptive'" * aggregates + " or an object from "
+            f"kstat.kernels, such as Gaussian(1.0) or Custom(function), not {kernel!r}"
+        )
+
 
 def settle(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False, paired: bool = False
 ) -> Kernel:
     """One kernel, fitted on the pooled tables; or an `Aggregate`, if the caller takes those."""
-    adaptive = isinstance(kernel, str) and kernel == "adaptive"
-    if (adaptive or isinstance(kernel, Aggregate)) and not aggregates:
-        raise refuse_aggregate()
-    if adaptive:
+    check_kernel(kernel, aggregates=aggregates)
+    if isinstance(kernel, str):
         return adaptive_kernels(tables, paired)
-    if kernel is None:
-        kernel = Auto()
-    if not isinstance(kernel, Kernel):
-        raise TypeError(
-            "kernel must be None" + ", 'adaptive'" * aggregates + " or an object from "
-            f"kstat.kernels, such as Gaussian(1.0) or Custom(function), not {kernel!r}"
+    return (_DEFAULT if kernel is None else kernel)._fit(tables)
+
+
+def check_readable(kernel: Kernel, table: Table) -> None:
+    """Refuse now a settled kernel that a later call could not use on these columns."""
+    kernel._embed(table.rows(slice(1)))
+
+
+def one_each(kernels: Sequence[Any], count: int) -> list[Any]:
+    if len(kernels) != count:
+        raise ValueError(
+            f"kernel has {len(kernels)} entries for {count} variable{'s' * (count > 1)}; "
+            "give one kernel for all, or one for each"
         )
-    return kernel._fit(tables)
+    return list(kernels)
 
 
-def share(kernel: Any, tables: Sequence[Table]) -> list[Any]:
-    """One kernel for all variables. An `Auto` marks a named column only where there is one."""
+def split(kernel: Any, tables: Sequence[Table]) -> list[Any]:
+    """A kernel for each variable. A shared `Auto` marks a named column only where there is one."""
+    if isinstance(kernel, (tuple, list)):
+        return one_each(kernel, len(tables))
     if not isinstance(kernel, Auto) or not kernel.categorical:
         return [kernel] * len(tables)
     known = {name for table in tables for name in table.names or ()}
@@ -49,15 +69,9 @@ def settle_each(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False
 ) -> tuple[Kernel, ...]:
     """One kernel for each variable, fitted on it."""
-    kernels = kernel if isinstance(kernel, (tuple, list)) else share(kernel, tables)
-    if len(kernels) != len(tables):
-        raise ValueError(
-            f"kernel has {len(kernels)} entries for {len(tables)} variables; "
-            "give one kernel for all, or one for each"
-        )
     return tuple(
         settle(one, [table], aggregates=aggregates, paired=True)
-        for one, table in zip(kernels, tables, strict=True)
+        for one, table in zip(split(kernel, tables), tables, strict=True)
     )
 
 

@@ -11,16 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_count, check_per_column, check_positive
 from kstat._input import Table
-from kstat._options import check_count, require_memory
+from kstat._machine import require_memory
 from kstat._points import Array, Operation, Points
-from kstat.kernels._base import (
-    Kernel,
-    check_per_column,
-    check_positive,
-    numeric_values,
-    spread_over_columns,
-)
+from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
 
 MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
 MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times

@@ -7,15 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kstat._checks import check_per_column, check_positive
 from kstat._input import Table
 from kstat._points import Operation, Points
-from kstat.kernels._base import (
-    Kernel,
-    check_per_column,
-    check_positive,
-    numeric_values,
-    spread_over_columns,
-)
+from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
 from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._rows import representative_rows
 

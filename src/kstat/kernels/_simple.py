@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kstat._checks import check_count, check_positive
 from kstat._input import Table
-from kstat._options import check_count
 from kstat._points import Array, Operation, Points, Step
-from kstat.kernels._base import Kernel, check_positive, numeric_values
+from kstat.kernels._base import Kernel, numeric_values
 from kstat.kernels._rows import comparable_codes
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_per_column
 from kstat._input import Table
 from kstat._points import Operation, Points
-from kstat.kernels._base import Kernel, check_per_column, numeric_values, spread_over_columns
+from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
 
 
 @dataclasses.dataclass(frozen=True)

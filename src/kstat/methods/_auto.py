@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import generator
 from kstat._input import Table, pool
 from kstat._result import Verdict
 from kstat.gram._routes import exact_cost
@@ -95,7 +96,7 @@ class Automatic(Method):
             return _EXACT._mmd2(kernel, samples, unbiased, rng)
         if not unbiased:
             raise _too_many_rows("the biased MMD²")
-        return self._mmd_test(kernel, samples, Permutation(1), np.random.default_rng(rng)).statistic
+        return self._mmd_test(kernel, samples, Permutation(1), generator(rng)).statistic
 
     def _mmd_test(
         self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
@@ -112,7 +113,7 @@ class Automatic(Method):
             return _EXACT._hsic(kernels, variables, unbiased, rng)
         if not unbiased:
             raise _too_many_rows("the biased HSIC")
-        return self._hsic_test(kernels, variables, "gamma", np.random.default_rng(rng)).statistic
+        return self._hsic_test(kernels, variables, "gamma", generator(rng)).statistic
 
     def _cka(
         self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any

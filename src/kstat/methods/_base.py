@@ -18,29 +18,30 @@ class Method:
     """
 
     _jobs: ClassVar[frozenset[str]] = frozenset()
-    _dask: ClassVar[bool] = False  # and of Dask arrays
+    _aggregates: ClassVar[bool] = False  # whether its tests take an `Aggregate` whole
+    _dask: ClassVar[bool] = False  # whether it takes Dask arrays as they are
 
     def _recorded(self) -> Any:
         """What `result.method` shows, unless the verdict says."""
         return self
 
     def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
-        raise AssertionError(self)
+        raise NotImplementedError
 
     def _mmd_test(
         self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
     ) -> Verdict:
-        raise AssertionError(self)
+        raise NotImplementedError
 
     def _hsic(
         self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
     ) -> float:
-        raise AssertionError(self)
+        raise NotImplementedError
 
     def _cka(
         self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
     ) -> float:
-        raise AssertionError(self)
+        raise NotImplementedError
 
     def _hsic_test(
         self,
@@ -49,4 +50,4 @@ class Method:
         null: Any,
         rng: np.random.Generator,
     ) -> Verdict:
-        raise AssertionError(self)
+        raise NotImplementedError

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_count, generator
 from kstat._ext import blocks
 from kstat._input import Table
-from kstat._options import check_count, progress_bar
+from kstat._options import progress_bar
 from kstat._points import Array
 from kstat._result import Verdict
-from kstat.kernels import Aggregate, Kernel
+from kstat.kernels import Kernel
 from kstat.methods import _linear
 from kstat.methods._base import Method
-from kstat.methods._block_sums import BlockSums, blocks_per_chunk, measure_hsic, measure_mmd
+from kstat.methods._block_sums import BlockSums
+from kstat.methods._block_values import blocks_per_chunk, measure_hsic, measure_mmd
 
 DEFAULT_SIZE = 256
 MAX_IMBALANCE = 8  # more rows of the larger sample would lower the deviation by under a ninth
@@ -24,15 +26,7 @@ STORED_SHUFFLE = 2**16
 Order = Callable[[int, int], Array]
 
 
-def refuse_aggregate(kernels: Sequence[Any], user: str) -> None:
-    if any(isinstance(kernel, Aggregate) for kernel in kernels):
-        raise ValueError(
-            f"{user} cannot aggregate kernels; add them with +, or use method='exact' on arrays"
-        )
-
-
-def _check_call(name: str, kernels: Sequence[Kernel], tables: Sequence[Table]) -> None:
-    refuse_aggregate(kernels, f"method={name!r}")
+def _check_two(name: str, tables: Sequence[Table]) -> None:
     if len(tables) > 2:
         raise ValueError(f"method={name!r} compares two samples; use 'exact' for {len(tables)}")
 
@@ -92,12 +86,12 @@ class Linear(Method):
 
     def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
         _check_unbiased(unbiased, "linear")
-        return self._mmd_test(kernel, samples, "auto", np.random.default_rng(rng)).statistic
+        return self._mmd_test(kernel, samples, "auto", generator(rng)).statistic
 
     def _mmd_test(
         self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
     ) -> Verdict:
-        _check_call("linear", [kernel], samples)
+        _check_two("linear", samples)
         _check_null(null, "linear", "normal")
         orders = [shuffled(sample.n_rows, rng) for sample in samples]
         count = min(sample.n_rows for sample in samples) // 2
@@ -151,7 +145,7 @@ class Block(Method):
         self, kernels: Sequence[Kernel], tables: Sequence[Table], rng: np.random.Generator
     ) -> BlockSums:
         """MMD given one kernel, and HSIC given two."""
-        _check_call("block", kernels, tables)
+        _check_two("block", tables)
         paired = len(kernels) == 2
         size, count = self._cut(min(table.n_rows for table in tables), 4 if paired else 2)
         most = MAX_IMBALANCE * self.size
@@ -169,7 +163,7 @@ class Block(Method):
 
     def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
         _check_unbiased(unbiased, "block")
-        return self._mmd_test(kernel, samples, "auto", np.random.default_rng(rng)).statistic
+        return self._mmd_test(kernel, samples, "auto", generator(rng)).statistic
 
     def _mmd_test(
         self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
@@ -181,7 +175,7 @@ class Block(Method):
         self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
     ) -> float:
         _check_unbiased(unbiased, "block")
-        return self._hsic_test(kernels, variables, "auto", np.random.default_rng(rng)).statistic
+        return self._hsic_test(kernels, variables, "auto", generator(rng)).statistic
 
     def _hsic_test(
         self,

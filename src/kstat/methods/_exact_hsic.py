@@ -13,15 +13,10 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
-from kstat.kernels._aggregate import embed_members, side_by_side
 from kstat.kernels._choice import centred_points
+from kstat.kernels._sharing import embed_members, side_by_side
 from kstat.nulls import Gamma, Permutation, Shift, Spectral, WildBootstrap
-from kstat.nulls._centred import (
-    Centred,
-    centre,
-    centre_all,
-    u_inner,
-)
+from kstat.nulls._centred import Centred, centre, centre_all, u_inner
 from kstat.nulls._dependence import calibrate_pairs
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._shift import shift_test

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table, pool
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array, Points
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
-from kstat.kernels._aggregate import embed_members, members, sharing_distances, side_by_side
+from kstat.kernels._aggregate import members
 from kstat.kernels._choice import centred_points
+from kstat.kernels._sharing import embed_members, sharing_distances, side_by_side
 from kstat.nulls import BlockPermutation, Gamma, Permutation, Spectral
 from kstat.nulls._bins import Bins, plan_bins
 from kstat.nulls._centred import centre, rounding

@@ -9,7 +9,7 @@ from kstat._input import Table
 from kstat._points import Array
 from kstat.gram import _door
 from kstat.methods._landmarks import SLAB_ROWS, FeatureMap
-from kstat.nulls._centred import block_spectrum, rounding
+from kstat.nulls._centred import block_spectrum, rounding, u_from_double
 from kstat.nulls._limit import Summary
 
 
@@ -73,9 +73,7 @@ class Moments:
         if not unbiased:
             return squares
         traces = sums[0, left.stop] * sums[0, right.stop]
-        return float(
-            squares - n / (n - 2) * sums[left.stop, right.stop] + traces / (n - 1) / (n - 2)
-        )
+        return float(u_from_double(n, squares, sums[left.stop, right.stop], traces))
 
     def summary(self, a: int) -> Summary:
         own, square_sum = self._places[a], self.inner(a, a)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_count, generator
 from kstat._input import Table
-from kstat._options import check_count
 from kstat._result import Verdict
 from kstat.kernels import Kernel
 from kstat.methods import _nystrom_hsic, _nystrom_mmd
@@ -59,11 +59,11 @@ class Nystrom(Method):
         return [fit_features(k, [table], self.rank, TOLERANCE, rng) for k, table in pairs]
 
     def _moments(self, kernels: Sequence[Kernel], variables: Sequence[Table], rng: Any) -> Moments:
-        maps = self._each(kernels, variables, np.random.default_rng(rng))
+        maps = self._each(kernels, variables, generator(rng))
         return _nystrom_hsic.moments(maps, variables)
 
     def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
-        rng = np.random.default_rng(rng)
+        rng = generator(rng)
         features = fit_features(kernel, samples, self.rank, TOLERANCE, rng)
         return _nystrom_mmd.statistic(features, samples, unbiased, rng)
 

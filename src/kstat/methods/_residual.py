@@ -7,7 +7,6 @@ and the size of the blocks. The two statistics add up to an unbiased one of K it
 
 import dataclasses
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from kstat.nulls import Null, Permutation
 from kstat.nulls._bins import Bins, plan_bins
 from kstat.nulls._centred import rounding
 from kstat.nulls._samples import permute_bins
+from kstat.nulls._several import bonferroni
 
 NAME = "nystrom + block"
 MATCHED_ROWS = 100_000  # the blocks are as sensitive as the exact test on this many pooled rows...
@@ -77,14 +77,11 @@ def _half_level(null: Any) -> Any:
 
 def _combine(features: Verdict, blocks: Verdict, null: Null, /, **details: Any) -> Verdict:
     """One p-value by Bonferroni's rule, which holds however the two parts depend on each other."""
-    log_pvalue = min(min(features.log_pvalue, blocks.log_pvalue) + math.log(2), 0.0)
-    pvalue = min(2 * features.pvalue, 2 * blocks.pvalue, 1.0)
-    if log_pvalue < math.log(sys.float_info.min):
-        pvalue = sys.float_info.min
+    both = bonferroni([features, blocks])
     details |= {"feature_pvalue": features.pvalue, "block_pvalue": blocks.pvalue}
     return Verdict(
-        features.statistic + blocks.statistic, pvalue, log_pvalue, null,
-        features.exact_level and blocks.exact_level, details=details, method=NAME,
+        features.statistic + blocks.statistic, both.pvalue, both.log_pvalue, null,
+        both.exact_level, details=details, method=NAME,
     ).with_spread(_sum_of(features.spread, blocks.spread))  # fmt: skip
 
 

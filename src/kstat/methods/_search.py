@@ -19,7 +19,7 @@ def search(
     A method that sets `_aggregates` is handed them whole. Any other runs once for each candidate.
     """
     candidates = list(itertools.product(*map(members, kernels)))
-    if len(candidates) == 1 or getattr(method, "_aggregates", False):
+    if len(candidates) == 1 or method._aggregates:
         verdict = test(kernels if len(candidates) > 1 else candidates[0])
     else:
         verdict = bonferroni([test(candidate) for candidate in candidates])

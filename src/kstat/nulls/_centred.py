@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from kstat._points import Array, Moment, Points, Total
 from kstat.gram import _door
 from kstat.gram._lowrank import pivoted_cholesky
 from kstat.gram._spectrum import principal_axes
-from kstat.kernels._aggregate import side_by_side
+from kstat.kernels._sharing import side_by_side
 from kstat.nulls._tail import Spectrum
 
 WHOLE_ROWS = 256  # up to here the spectrum reads all of A, so it is formed at once
@@ -37,6 +38,11 @@ def u_offsets(row_sums: Array) -> Array:
 def u_inner(product_sum: Array, left_sums: Array, right_sums: Array) -> Array:
     """Σ A∘B, from the sum of K∘L and the row sums of K and L, all without the diagonal."""
     return product_sum - 2 * (u_offsets(left_sums) * right_sums).sum(axis=-1)
+
+
+def u_from_double(n: Any, product: Any, diagonals: Any, traces: Any) -> Any:
+    """Σ A∘B, from three products of HKH and HLH: of all entries, the diagonals, and the traces."""
+    return product - n / (n - 2) * diagonals + traces / ((n - 1) * (n - 2))
 
 
 def rounding(points: Points) -> float:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
-from kstat._options import check_count, require_memory
+from kstat._checks import check_count
+from kstat._machine import require_memory
 
 MAX_BINS = 2048  # a table of 34 MB
 

@@ -5,7 +5,7 @@ Tables leave out each row's pair with itself.
 
 import numpy as np
 
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 from kstat._result import Spread, Verdict
 from kstat.nulls._bins import Bins, bin_resampler, u_centre_table

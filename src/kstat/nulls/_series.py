@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kstat._options import check_count, require_memory
+from kstat._checks import check_count
+from kstat._machine import require_memory
 from kstat._points import Array, Points
 from kstat.gram import _door
 from kstat.nulls._centred import roughly_centred

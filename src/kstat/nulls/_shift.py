@@ -10,7 +10,7 @@ from kstat._options import progress_bar
 from kstat._points import Array, Points
 from kstat._result import Verdict
 from kstat.gram import _door
-from kstat.kernels._aggregate import side_by_side
+from kstat.kernels._sharing import side_by_side
 from kstat.nulls._centred import Centred
 from kstat.nulls._series import Shift
 from kstat.nulls._several import smallest_pvalue

@@ -6,7 +6,7 @@ import numpy as np
 
 from kstat import kernels
 from kstat._input import Table, label_samples, read_samples
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 from kstat.kernels._auto import MISMATCH
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kstat._input import is_unbiased, read_samples, read_variables
+from kstat._checks import is_unbiased
+from kstat._input import read_samples, read_variables
 from kstat._points import Array
 from kstat.kernels._choice import settle, settle_each
 from kstat.reference._kernels import dense

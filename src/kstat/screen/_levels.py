@@ -16,7 +16,7 @@ from kstat.gram._lowrank import greedy_cholesky
 from kstat.gram._spectrum import principal_axes
 from kstat.kernels import Auto, Delta, Kernel
 from kstat.kernels._auto import MISMATCH
-from kstat.kernels._choice import centred_points, settle
+from kstat.kernels._choice import centred_points, check_kernel, settle
 from kstat.kernels._median import FIT_ROWS, fitting_rows
 from kstat.kernels._rows import hash_rows
 from kstat.kernels._scores import count_values
@@ -102,6 +102,7 @@ class Coder:
     """Codes the columns of some matched samples, laid end to end."""
 
     def __init__(self, tables: Sequence[Table], kernel: Any, keep_missing: bool) -> None:
+        check_kernel(kernel)
         self.tables, self.keep_missing = tables, keep_missing
         self.categorical = set(tables[0].categorical)
         self.kernel = Auto() if kernel is None else kernel
@@ -115,8 +116,6 @@ class Coder:
                 self.mismatch = -math.expm1(-MISMATCH / (2 * kernel.bandwidth**2))
         elif isinstance(kernel, Delta):
             self.categorical, self.mismatch = set(range(tables[0].n_columns)), 1.0
-        elif not isinstance(self.kernel, Kernel):
-            settle(kernel, tables)  # raises
         # Auto sees only ranks, so columns without ties differ only in the order of their codes.
         self._untied: tuple[Column, Array] | None = None
         self._shares = isinstance(self.kernel, Auto) and sum(t.n_rows for t in tables) <= FIT_ROWS

@@ -15,7 +15,7 @@ from scipy.special import log_ndtr
 from kstat._ext import crosstabs
 from kstat._options import progress_bar, thread_count
 from kstat._points import Array
-from kstat.nulls._centred import permutation_deviation
+from kstat.nulls._centred import permutation_deviation, u_from_double
 from kstat.screen._levels import Column
 
 OUTPUTS = {"products": 5, "powers": 4, "rates": 1}  # see kstat_ext/crosstabs.pyx
@@ -59,15 +59,10 @@ class _Sums:
         return found
 
 
-def _u_product(n: Array, product: Array, diagonals: Array, traces: Array) -> Array:
-    """ΣA∘B, from tr(HKHL), the dot product of the diagonals of HKH and HLH, and of their traces."""
-    return product - n / (n - 2) * diagonals + traces / ((n - 1) * (n - 2))
-
-
 def _shape(n: Array, trace: Array, powers: Array) -> tuple[Array, Array, Array]:
     """S, which is 0 if it is only rounding; and the top eigenvalue and tr(A³), were S to be 1."""
     squares, cubes, top, diagonals = powers
-    square_sum = _u_product(n, squares, diagonals, trace * trace)
+    square_sum = u_from_double(n, squares, diagonals, trace * trace)
     varies = (square_sum > 1e-10 * squares) & (trace > 1e-20 * n)
     size = np.sqrt(np.where(varies, square_sum, 1.0))
     top = np.clip(top / size, 1e-6, 1.0)
@@ -111,7 +106,7 @@ def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
     right_squares, right_top, right_cubes = _shape(n, traces[1], right_powers)
     live = np.flatnonzero((n_rows >= 4) & (left_squares > 0) & (right_squares > 0))
     gamma, alignment = np.where(n_rows >= 4, 0.0, np.full((2, len(n)), np.nan))
-    gamma[live] = _u_product(n, product, diagonals, traces[0] * traces[1])[live]
+    gamma[live] = u_from_double(n, product, diagonals, traces[0] * traces[1])[live]
     alignment[live] = gamma[live] / np.sqrt(left_squares[live]) / np.sqrt(right_squares[live])
 
     sizes, size_of = np.unique(n[live], return_inverse=True)

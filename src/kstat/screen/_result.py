@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kstat._options import check_count
+from kstat._checks import check_count
 from kstat._points import Array
 
 NUMBERS = ("statistic", "alignment", "pvalue", "adjusted_pvalue", "log_pvalue", "n_rows")

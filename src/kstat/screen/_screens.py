@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from kstat._input import Table, read_samples, read_variables
-from kstat._options import progress_bar, require_memory
+from kstat._machine import require_memory
+from kstat._options import progress_bar
 from kstat.kernels import Kernel
-from kstat.kernels._choice import share
+from kstat.kernels._choice import split
 from kstat.screen._levels import Coder, Column, membership
 from kstat.screen._pairs import Tests, run_tests
 from kstat.screen._result import ScreenResult
@@ -85,15 +86,6 @@ def two_sample(
     )
 
 
-def _kernels(kernel: Any, tables: list[Table]) -> list[Any]:
-    """One for each table."""
-    if isinstance(kernel, (tuple, list)):
-        if len(kernel) != len(tables):
-            raise ValueError("kernel must be one kernel, or a pair of them if y is given")
-        return list(kernel)
-    return share(kernel, tables)
-
-
 def _code_all(coders: list[Coder]) -> list[Column]:
     """The columns of one or two tables, with no contingency table past `TABLE_CELLS`."""
     sides: list[list[Column]] = []
@@ -157,7 +149,7 @@ def independence(
     require_memory(codes + BYTES_PER_PAIR * count, f"testing {count:,} pairs of columns")
     coders = [
         Coder([table], one, nan_policy == "keep")
-        for table, one in zip(tables, _kernels(kernel, tables), strict=True)
+        for table, one in zip(tables, split(kernel, tables), strict=True)
     ]
     left, right = np.triu_indices(p, 1) if y is None else np.divmod(np.arange(count), q)
     tests = run_tests(_code_all(coders), left, right if y is None else right + p)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import check_count, check_positive, generator
 from kstat._input import Table, read_variables
-from kstat._options import check_count
 from kstat._points import Array, Points
 from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
 from kstat.gram._lowrank import Factor
 from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products, factor_within
 from kstat.kernels import Kernel
-from kstat.kernels._base import check_positive
 from kstat.kernels._choice import settle
 
 LEAST_RTOL = 1e-12  # the accuracy of a kernel value
@@ -109,7 +108,7 @@ def projection(
     rank, rtol = check_count("rank", rank, 1, MAX_RANK), check_positive("rtol", rtol)
     if not LEAST_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be at least {LEAST_RTOL} and below 1, not {rtol}")
-    rng = np.random.default_rng(0 if rng is None else rng)
+    rng = generator(rng, fixed=True)
     (table, *given), _ = read_variables({"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1)
     table = own_copy(table, np.float64)
     values = one_column(given[0]) if given else values_on(f, table, "f")

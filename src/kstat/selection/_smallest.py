@@ -3,22 +3,27 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kstat._checks import check_count, generator
 from kstat._input import Table, read_variables
-from kstat._options import check_count, progress_bar
+from kstat._options import progress_bar
 from kstat._points import Array
 from kstat.embedding._features import centred_features
 from kstat.embedding._mean import KernelMean, one_column, own_copy
+from kstat.gram import _door
+from kstat.gram._anchor import CANDIDATES, most_central
 from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
 from kstat.kernels import Kernel
-from kstat.kernels._choice import settle
+from kstat.kernels._choice import check_readable, settle
 
 RIDGES = 1e-10, 1e3  # the range of γ, as a share of the trace of the centred kernel matrix
 TOLERANCE = 1e-11  # leaves out so little that no γ in that range notices
+PATCH_ROWS = 1024
+CLEAR_GAP = 6.0  # between scores: odds of 20 to 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,6 +86,34 @@ def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: np.random.Gener
     return _Fit(scores[best], math.sqrt(misfit[best] / freedom), function, intercept, truncated)
 
 
+def _check_choice(
+    kernels: Sequence[Kernel],
+    fits: Sequence[_Fit],
+    table: Table,
+    y: Array,
+    rank: int,
+    rng: np.random.Generator,
+) -> None:
+    """Refuse if a candidate lost only by its rank, and wins on a patch of that many rows."""
+    chosen = int(np.argmin([fit.score for fit in fits]))
+    rivals = [at for at, fit in enumerate(fits) if fit.truncated and at != chosen]
+    points, step = settle(None, [table])._embed(table), -(-table.n_rows // CANDIDATES)
+    nearness = _door.matrix(points[step * most_central(points[::step])], points)[0, 0]
+    rows = np.argsort(-nearness, kind="stable")[: min(rank, PATCH_ROWS)]
+    y = y[rows] - y[rows].mean()
+    if not rivals or not y.any():
+        return
+    y /= np.abs(y).max()
+    y /= math.sqrt((y * y).sum())
+    patch = table.rows(rows)
+    local = {at: _fit(kernels[at], patch, y, rank, rng).score for at in [chosen, *rivals]}
+    if local[best := min(rivals, key=local.__getitem__)] < local[chosen] - CLEAR_GAP:
+        raise ValueError(
+            f"rank={rank:,} is too low for {kernels[best]!r}, which fits part of the data best; "
+            f"raise rank (at most {MAX_RANK:,}), or use a smaller region of x"
+        )
+
+
 def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
     listed = list(kernels) if isinstance(kernels, Iterable) else [None]
     if not all(isinstance(kernel, Kernel) for kernel in listed):
@@ -91,7 +124,7 @@ def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
         raise ValueError("kernels is empty; give at least one candidate")
     settled = tuple(settle(kernel, [table]) for kernel in listed)
     for kernel in settled:
-        kernel._embed(table.rows(slice(1)))  # refuses a kernel that cannot read the columns
+        check_readable(kernel, table)
     return settled
 
 
@@ -120,7 +153,8 @@ def smallest_rkhs(
     kernels
         The candidates, in any order. They need not be nested, nor scaled alike.
     rank
-        The most that r may be. A candidate that needs more is scored too harshly, with a warning.
+        The most that r may be. A candidate that needs more is scored too harshly, with a warning,
+        and the call is refused if that candidate is the best on a smaller region.
     rng
         A seed or `numpy.random.Generator`, for the factors' pivots. None means a fixed seed.
     nan_policy
@@ -138,7 +172,7 @@ def smallest_rkhs(
     """
     rank, rng = (
         check_count("rank", rank, 1, MAX_RANK),
-        np.random.default_rng(0 if rng is None else rng),
+        generator(rng, fixed=True),
     )
     (table, response), _ = read_variables({"x": x, "y": y}, nan_policy, 3)
     values = one_column(response)
@@ -156,6 +190,7 @@ def smallest_rkhs(
             fits.append(_fit(kernel, table, values / length, rank, rng))
             report(len(fits) / len(candidates))
     if cut := [kernel for kernel, fit in zip(candidates, fits, strict=True) if fit.truncated]:
+        _check_choice(candidates, fits, table, values, rank, rng)
         warnings.warn(
             f"rank={rank:,} is too low for {cut}, whose scores are therefore too high; "
             f"raise rank (at most {MAX_RANK:,}), or use a smaller region of x",

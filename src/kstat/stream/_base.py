@@ -13,13 +13,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from kstat import _cpu
-from kstat._input import NAN_POLICIES, Table
-from kstat._options import check_count, progress_bar
+from kstat._checks import check_count, check_nan_policy, generator
+from kstat._input import Table
+from kstat._options import progress_bar
 from kstat.gram import _door
 from kstat.kernels import Auto, Delta, Kernel
-from kstat.kernels._choice import settle, settle_each
+from kstat.kernels._choice import check_kernel, one_each, settle, settle_each
 from kstat.kernels._radial import Radial
-from kstat.methods._blocks import refuse_aggregate
 from kstat.stream import _file, _rows
 from kstat.stream._rows import Queue, Side
 
@@ -62,7 +62,7 @@ def _fitted_width(kernel: Kernel) -> int:
 
 def draw_seed(rng: Any) -> int:
     """Fixed even without `rng`, so that cutting or resuming a stream changes nothing."""
-    return int(np.random.default_rng(0 if rng is None else rng).integers(2**53))
+    return int(generator(rng, fixed=True).integers(2**53))
 
 
 class Progress(NamedTuple):
@@ -85,16 +85,11 @@ class Stream:
     _paired: ClassVar[bool] = False  # two variables on the same rows, each with its own kernel
 
     def __init__(self, kernel: Any, nan_policy: str, **options: Any) -> None:
-        if nan_policy not in NAN_POLICIES:
-            raise ValueError(f"nan_policy must be one of {NAN_POLICIES}, not {nan_policy!r}")
+        check_nan_policy(nan_policy)
         several = self._paired and isinstance(kernel, (tuple, list))
-        given = list(kernel) if several else [kernel] * (1 + self._paired)
-        if len(given) != 1 + self._paired:
-            raise ValueError(f"kernel has {len(given)} entries; give one for both, or one for each")
+        given = one_each(kernel, 2) if several else [kernel] * (1 + self._paired)
         for one in given:
-            if not isinstance(one, Kernel | None):
-                settle(one, [])  # explains what a kernel is
-        refuse_aggregate(given, type(self).__name__)
+            check_kernel(one)
         for name in options.keys() & {"backlog", "warmup"}:
             options[name] = check_count(name, options[name], 4 * (name == "warmup"))
         self._options = {"nan_policy": nan_policy, **options}

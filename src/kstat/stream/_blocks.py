@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kstat._checks import check_count
 from kstat._input import Table
-from kstat._options import check_count
 from kstat._result import TestResult
 from kstat.kernels import Gaussian, Kernel
 from kstat.methods import Block, _linear
-from kstat.methods._block_sums import BlockSums, blocks_per_chunk, measure_hsic, measure_mmd
+from kstat.methods._block_sums import BlockSums
+from kstat.methods._block_values import blocks_per_chunk, measure_hsic, measure_mmd
 from kstat.methods._blocks import DEFAULT_SIZE
 from kstat.methods._linear import LinearSums
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kstat._checks import check_count, check_positive
 from kstat._ext.streams import stage_rows
 from kstat._input import Table, read_samples
-from kstat._options import check_count, require_memory
+from kstat._machine import require_memory
 from kstat.kernels import Kernel
-from kstat.kernels._base import check_positive
 from kstat.stream import _rows
 from kstat.stream._base import Kernels, State, Stream, draw_seed
 from kstat.stream._features import MAX_LANDMARKS, Features

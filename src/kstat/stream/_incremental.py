@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kstat._checks import generator
 from kstat._input import Table, pool
 from kstat._points import Array, Moment, Points
 from kstat._result import TestResult, Verdict
@@ -65,7 +66,7 @@ class _Incremental(MergeableTest):
         return now, now.state, kept
 
     def _rng(self, rng: Any) -> np.random.Generator:
-        return np.random.default_rng(self._options["seed"] if rng is None else rng)
+        return generator(self._options["seed"] if rng is None else rng)
 
 
 def _bin_size(rows: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kstat import _input
 from kstat._input import Table
-from kstat._options import require_memory
+from kstat._machine import require_memory
 from kstat._points import Array
 from kstat._reading import read_table
 
@@ -125,7 +125,7 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
         matched.append(table.matched_to(columns.names, columns.n_columns, columns.label))
         columns = columns._replace(names=matched[-1].names)
     if columns.categorical or any(table.categorical for table in matched):
-        columns, *matched = _input._match_kinds([columns, *matched])
+        columns, *matched = _input.match_kinds([columns, *matched])
     known = columns.values
     for table in matched:
         if np.isnan(known).any():
@@ -136,5 +136,5 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
 
 def check_cells(table: Table, nan_policy: str, paired: bool) -> Table:
     """Refuse what the policy forbids. Paired rows are omitted later, with their partners."""
-    missing = _input._missing_rows(table, nan_policy)
-    return table if paired else _input._without(table, missing, 0)
+    missing = _input.missing_rows(table, nan_policy)
+    return table if paired else _input.without_rows(table, missing, 0)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kstat._checks import check_count
 from kstat._ext import streams
 from kstat._input import Table, pool
-from kstat._options import check_count
 from kstat._points import Array
 from kstat._result import TestResult, Verdict
 from kstat.kernels import Kernel
