@@ -103,6 +103,8 @@ def test_what_was_set_aside_is_reported(run):
     assert run(*SAME["NA"])["n_omitted"] == 4
     assert "line 2 has a quoted cell" in run(*SAME["line breaks in quotes"])["notes"][0]
     assert "line 33 holds the totals" in run(*SAME["row of totals"])["notes"][0]
+    (note,) = run(inserted("1,1,north."))["notes"]
+    assert re.search("line 7: column 'site' has 'north.', .* only once", note)
     assert run(CLEAN)["notes"] == []
 
 

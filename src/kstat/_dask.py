@@ -22,7 +22,7 @@ MERGED_BLOCKS = 64  # ...unless that leaves fewer than this many
 
 
 def in_dask(array: Any) -> bool:
-    return hasattr(array, "__dask_graph__")
+    return type(array) is not np.ndarray and hasattr(array, "__dask_graph__")
 
 
 def accept(data: Any, label: str) -> Any:

@@ -113,8 +113,11 @@ def read_samples(
         tables = [table.matched_to(first.names, first.n_columns, first.label) for table in tables]
     if any(table.categorical for table in tables):
         tables = match_kinds(tables)
-    kept = [without_rows(table, missing_rows(table, nan_policy), min_rows) for table in tables]
-    return kept, sum(table.n_rows for table in tables) - sum(table.n_rows for table in kept)
+    kept, omitted = [], 0
+    for table in tables:
+        kept.append(without_rows(table, missing_rows(table, nan_policy), min_rows))
+        omitted += len(table.values) - len(kept[-1].values)
+    return kept, omitted
 
 
 def read_variables(

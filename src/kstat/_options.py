@@ -69,12 +69,16 @@ def thread_count() -> int:
     return int(min(cores or 1, limit, container_limits()[0]))
 
 
+NO_BAR = contextlib.nullcontext(lambda share: None)
+
+
+def progress_bar(label: str) -> contextlib.AbstractContextManager[Callable[[float], None]]:
+    """Gives a function that takes the share done. Steps inside the block show no bar."""
+    return _shown_bar(label) if settings.get().progress else NO_BAR
+
+
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the share done. Steps inside the block show no bar."""
-    if not settings.get().progress:
-        yield lambda share: None
-        return
+def _shown_bar(label: str) -> Iterator[Callable[[float], None]]:
     from tqdm.auto import tqdm
 
     layout = "{l_bar}{bar}| {elapsed}<{remaining}"

@@ -149,5 +149,6 @@ class Points:
 
     def minus_offsets(self, offsets: Array) -> "Points":
         """The kernel k(i, j) − offsets[i] − offsets[j]."""
+        # `like` keeps the column in Dask if the rows are.
         column = np.asarray(offsets[:, None], dtype=self.dtype, like=self.arrays[0])
         return self + Points((Step(Operation.OFFSET, np.array([-1.0])),), (column,))

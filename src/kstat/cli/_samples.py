@@ -18,6 +18,7 @@ from kstat.cli._text import TextFile
 PARQUET = (".parquet", ".parq", ".pq")
 UNREADABLE = ".xlsx .xls .ods .json .jsonl .npz .pkl .feather .arrow .h5 .zip .bz2 .xz .zst"
 CHUNK_CELLS = 2**20
+ROWS_PER_LABEL = 5  # on average; where labels are rarer, a lone one is no surprise
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -173,6 +174,11 @@ def holds_words(parts: Sequence[tuple[Sample, int]]) -> bool:
     if n_numbers:
         sample, k, where = next(part for part in numbers if part[2].any())
         raise ValueError(f"{sample.first(k, where)} among words; correct it, or pass {ways_out}")
+    _note_odd_labels(file, name, texts)
+    return True
+
+
+def _note_odd_labels(file: File, name: str, texts: Sequence[tuple[Sample, int, Array]]) -> None:
     labels = np.concatenate(
         [sample.columns[k].values[kinds >= Kind.WORD] for sample, k, kinds in texts]
     )
@@ -183,7 +189,15 @@ def holds_words(parts: Sequence[tuple[Sample, int]]) -> bool:
             f"labels in {name} that differ only in case count as one; --categorical {name} "
             "keeps them apart"
         )
-    return True
+    distinct, counts = np.unique(labels, return_counts=True)
+    lone = distinct[counts == 1]
+    if len(lone) and len(distinct) * ROWS_PER_LABEL <= len(labels):
+        sample, k, _ = next(text for text in texts if lone[0] in text[0].columns[text[1]].values)
+        file.notes.append(
+            f"{sample.first(k, sample.columns[k].values == lone[0])}, a label that occurs only "
+            f"once{f' (as do {len(lone) - 1:,} more)' * (len(lone) > 1)}; if it is misspelt, "
+            "correct it"
+        )
 
 
 def count_missing(sample: Sample, positions: Sequence[int], values: Array, policy: str) -> Array:

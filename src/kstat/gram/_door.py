@@ -18,8 +18,8 @@ from kstat.gram import _panels, _routes
 matmul = _cpu.matmul
 
 
-def _in_dask(*sides: Points) -> bool:
-    return any(in_dask(side.arrays[0]) for side in sides)
+def _in_dask(rows: Points, columns: Points) -> bool:
+    return in_dask(rows.arrays[0]) or in_dask(columns.arrays[0])
 
 
 def finite(sums: Array) -> Array:

@@ -14,6 +14,15 @@ class Null:
     """A way to calibrate a statistic."""
 
 
+def check_options(null: Any, **ranges: tuple[int, float]) -> None:
+    """Its `n_resamples`, and other counts, which may also be "auto"."""
+    object.__setattr__(null, "n_resamples", check_count("n_resamples", null.n_resamples, 1))
+    require_memory(32.0 * null.n_resamples, f"n_resamples={null.n_resamples:,}")
+    for name, bounds in ranges.items():
+        if (value := getattr(null, name)) != "auto":
+            object.__setattr__(null, name, check_count(name, value, *bounds))
+
+
 @dataclasses.dataclass(frozen=True)
 class Permutation(Null):
     """Recompute the statistic under random relabellings. The level is exact.
@@ -35,10 +44,7 @@ class Permutation(Null):
     bins: int | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_resamples", check_count("n_resamples", self.n_resamples, 1))
-        require_memory(32.0 * self.n_resamples, f"n_resamples={self.n_resamples:,}")
-        if self.bins != "auto":
-            object.__setattr__(self, "bins", check_count("bins", self.bins, 8, MAX_BINS))
+        check_options(self, bins=(8, MAX_BINS))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 from kstat._points import Array, Points
 from kstat.nulls._bins import Bins
 from kstat.nulls._kinds import MAX_BINS
-from kstat.nulls._series import MIN_BLOCKS, BlockPermutation, hidden_memory, memory, warn_if_short
+from kstat.nulls._memory import hidden_memory, memory, warn_if_short
+from kstat.nulls._series import MIN_BLOCKS, BlockPermutation
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
 FEWEST_BLOCKS = 5  # two samples then have 126 different splits

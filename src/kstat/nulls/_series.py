@@ -1,29 +1,15 @@
-"""The nulls for time series, their options, and how long a series remembers."""
+"""The nulls for time series and their options."""
 
 import dataclasses
-import warnings
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from kstat._checks import check_count
-from kstat._machine import require_memory
-from kstat._points import Array, Points
-from kstat.gram import _door
-from kstat.nulls._centred import roughly_centred
-from kstat.nulls._kinds import MAX_BINS, Null
+from kstat._points import Array
+from kstat.nulls._kinds import MAX_BINS, Null, check_options
 
 MIN_BLOCKS = 2  # in each sample
-ENOUGH_MEMORIES = 18  # in a series, for its level to be trusted
-
-
-def _check_counts(null: Any, **least: int) -> None:
-    object.__setattr__(null, "n_resamples", check_count("n_resamples", null.n_resamples, 1))
-    require_memory(32.0 * null.n_resamples, f"n_resamples={null.n_resamples:,}")
-    for name, bound in least.items():
-        if (value := getattr(null, name)) != "auto":
-            object.__setattr__(null, name, check_count(name, value, bound))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +68,7 @@ class WildBootstrap(Null):
     length: int | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        _check_counts(self, length=1)
+        check_options(self, length=(1, np.inf))
 
     def _check_rows(self, n: int) -> None:
         if self.length != "auto":
@@ -117,7 +103,7 @@ class BlockPermutation(Null):
     gap: int | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        _check_counts(self, length=1, gap=0)
+        check_options(self, length=(1, np.inf), gap=(0, np.inf))
 
     def _check_rows(self, sizes: Array) -> None:
         length = 1 if self.length == "auto" else self.length
@@ -132,45 +118,3 @@ class BlockPermutation(Null):
                 f"BlockPermutation takes at most {MAX_BINS // 16} samples, not {len(sizes)}; "
                 "join them, and pass their labels to hsic_test with null='shift'"
             )
-
-
-def _autocorrelations(points: Points, lags: Array) -> Array:
-    """Their sizes, in the kernel's feature space; 0 once they have sunk into the noise."""
-    n, found = len(points), np.zeros(len(lags))
-    points, size = roughly_centred(points)
-    variance = _door.paired(points, points).mean()
-    if variance <= 1e-6 * size:
-        return found
-    faint = 0
-    for at, lag in enumerate(lags):
-        products = _door.paired(points[:-lag], points[lag:]) / variance
-        # The rough centring errs by about 1% of the variance.
-        if abs(products.mean()) > max(products.std() * 2 / n**0.5, 0.01):
-            found[at], faint = min(abs(products.mean()), 1.0), 0
-        elif (faint := faint + 1) == 2:
-            break
-    return found
-
-
-def memory(series: Sequence[Points]) -> float:
-    """The mean lag of the autocovariance of the series' product: 9.5 rows for AR(1) with .9."""
-    lags = np.unique(np.geomspace(1, max(len(series[0]) // 3, 1), 48).round().astype(np.int64))
-    product = np.prod([_autocorrelations(points, lags) for points in series], axis=0)
-    masses = 2 * product * np.diff(lags, append=lags[-1] + 1)
-    return float((masses * lags).sum() / (1 + masses.sum()))
-
-
-def hidden_memory(remembered: float) -> float:
-    """Rows to add at any sign of memory, since a short series hides much of it in noise."""
-    return 4 * min(remembered, 1)
-
-
-def warn_if_short(null: Null, rows: int, remembered: float) -> None:
-    if rows >= ENOUGH_MEMORIES * remembered:
-        return
-    warnings.warn(
-        f"{rows:,} rows are too few for a series that remembers about {remembered:,.0f}, so "
-        f"{type(null).__name__} may reject too often; use a longer series, or remove its trend "
-        "or season, for example by taking differences",
-        stacklevel=2,
-    )

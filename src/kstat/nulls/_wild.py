@@ -15,7 +15,8 @@ from kstat._points import Array, Points
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.nulls._centred import Centred
-from kstat.nulls._series import WildBootstrap, hidden_memory, memory, warn_if_short
+from kstat.nulls._memory import hidden_memory, memory, warn_if_short
+from kstat.nulls._series import WildBootstrap
 from kstat.nulls._several import smallest_pvalue
 from kstat.nulls._shift import Pairs, tie_tolerance
 

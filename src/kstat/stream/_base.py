@@ -4,7 +4,6 @@ A batch is worked into a new `Progress`, which replaces the old one in one step.
 Ctrl-C, leaves the stream as it was.
 """
 
-import contextlib
 import copy
 import os
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 from kstat import _cpu
 from kstat._checks import check_count, check_nan_policy, generator
 from kstat._input import Table
-from kstat._options import progress_bar
+from kstat._options import NO_BAR, progress_bar
 from kstat.gram import _door
 from kstat.kernels import Auto, Delta, Kernel
 from kstat.kernels._choice import check_kernel, one_each, settle, settle_each
@@ -191,8 +190,7 @@ class Stream:
         cells = (count - first) * sum(unit * side.columns.n_columns for side, unit in each)
         stop = first if 0 < first < step and cells > COPIED_CELLS else step
         start = 0
-        quiet = contextlib.nullcontext(lambda share: None)
-        with progress_bar(type(self).__name__) if count > step else quiet as report:
+        with progress_bar(type(self).__name__) if count > step else NO_BAR as report:
             while start < count:
                 tables = [side.take(start * u, min(stop, count) * u) for side, u in each]
                 state = self._add(kernels, state, tables)
