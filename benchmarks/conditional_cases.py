@@ -185,6 +185,11 @@ def catflip(r, n):
     return x, 0.2 * (-1.0) ** z * x + _e(r, n), z
 
 
+def eligible3(r, n):
+    z, c = r.standard_normal((n, 3)), 0.7 * _e(r, n)
+    return (z[:, 0] > 0.3) * (3 + c + _e(r, n)), (z[:, 0] > 0.3) * (3 + c + _e(r, n)), z
+
+
 # Fixed before the test was tuned.
 NULLS = [sin10, product3, hetero1, postnl5, determ2, heavy2, manycat, mixed3, linear8, wiggly1]
 # Found later, in a search for faults, and some of them then tuned on.
@@ -192,7 +197,7 @@ HARDER = [both2, rare, binary, slopes20, slopes12, addmany, multi, catxy]
 # Nulls in which x and y share a jump or a kink. They set the limits in conditional/_misfit.py.
 JUMPS = [step3, faint_step3, stairs2, oblique5, disc2, kink2]
 # The effects suit 500 rows.
-DEPENDENT = [shared2, signflip1, square3, scale2, osc3, catflip]
+DEPENDENT = [shared2, signflip1, square3, scale2, osc3, catflip, eligible3]
 CATEGORICAL = {
     "manycat": {"z": [0]},
     "mixed3": {"x": [0], "z": [2]},

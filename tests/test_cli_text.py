@@ -110,6 +110,8 @@ def test_what_was_set_aside_is_reported(run):
 
 def test_a_large_last_row_is_data(run):
     assert run(CLEAN + "500,50000,north\n")["sample_sizes"] == [31]
+    counts = [f"{size},{int(k < 6)},north" for k, (size, *_) in enumerate(ROWS)]
+    assert run(lines(HEADER, counts, "1,6,north"))["sample_sizes"] == [31]
 
 
 def test_thousands_of_columns(run, g):

@@ -317,3 +317,14 @@ def test_column_tests_agree_and_share_their_work(g, monkeypatch):
     coded = (None, None, Auto(categorical="code"))
     expected = conditional_test(table.a, table.c, table[["b", "code"]], kernel=coded)
     assert tests.test(0, 2, ["code", "b"]).pvalue == expected.pvalue
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e4])
+@pytest.mark.parametrize("n", [200, 400])
+def test_a_ridge_below_the_rounding_of_the_matrices_is_kept(g, scale, n):
+    z, a, b = g.normal(size=(3, n))
+    x, y, z = scale * np.array([z + a, z + 0.5 * a + b, z])
+    (yy, yw, yz), (_, ww, wz), (_, _, zz) = np.cov([y, x * z, z], ddof=0) + 1e-3 * np.eye(3)
+    expected = (yw - yz * wz / zz) ** 2 / yy / ww
+    found = conditional_hsic(x, y, z, kernel=Linear(), normalized=True)
+    assert found == pytest.approx(expected, rel=1e-8)

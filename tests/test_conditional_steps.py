@@ -56,6 +56,17 @@ def test_dependence_is_still_found_beside_a_jump(g, name):
     assert_power([result.pvalue for result in runs], 0.95)
 
 
+@pytest.mark.parametrize(("n", "d"), [(500, 1), (500, 10), (2000, 1)])
+def test_dependence_that_starts_at_a_threshold_is_found(g, n, d):
+    pvalues = []
+    for _ in range(6):
+        z, (shared, a, b) = g.normal(size=(n, d)), g.normal(size=(3, n))
+        event = (z[:, 0] > 1) & (shared > 0)
+        x, y = (z[:, 0] > 1) * (3 + shared + 0.5 * np.array([a, b]))
+        pvalues += [kstat.conditional_test(*pair, z).pvalue for pair in ((event, event), (x, y))]
+    assert_power(pvalues, 0.95)
+
+
 def test_the_rows_left_out_do_not_depend_on_their_order_or_on_threads(g):
     x, y, z = beside_a_jump(g, "oblique", n=4000)
     z[:1000] = z[0]  # ties, which the search for neighbours must part

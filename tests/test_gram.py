@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.sparse.linalg import eigsh
 from support import assert_close
@@ -74,3 +75,11 @@ def test_low_rank_factor_knows_its_residual(g, d, rank):
     assert factor.residual.mean() < (1e-9 if d == 1 else 0.1)
     again = _door.matrix(points, points[factor.pivots])[0] @ factor.whitening().T
     np.testing.assert_allclose(again, factor.features, atol=1e-6)
+
+
+def test_an_operator_keeps_its_own_copy_of_a_table(g):
+    frame = pd.DataFrame(g.normal(size=(20, 2)))
+    operator = gram.operator(frame, kernel=Gaussian(1.0))
+    before = operator @ np.ones(20)
+    frame.iloc[0, 1] = 50.0
+    np.testing.assert_array_equal(operator @ np.ones(20), before)

@@ -112,12 +112,12 @@ def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> 
 
 
 def _read_numpy_columns(frame: Any, label: str) -> Table | None:
-    """A pandas table of plain numbers in one step, which is far quicker and seldom a copy."""
+    """A pandas table of plain numbers in one step, which is far quicker than by column."""
     types, names = set(frame.dtypes.tolist()), tuple(frame.columns.tolist())
     plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types)
     if not plain or not names or len(set(names)) < len(names):
         return None
-    values = frame.to_numpy(_float_type(types))
+    values = frame.to_numpy(_float_type(types), copy=True)  # some callers keep the table
     if any(kind.kind in "iu" for kind in types):
         some = values[:: len(values) // CHECKED_ROWS + 1]
         for k in np.flatnonzero((np.abs(some) >= 2**53).any(axis=0)):

@@ -50,7 +50,9 @@ def _ends_in_total(column: Column, rows: Array) -> bool:
     cells = column.values[above]
     cells = cells[np.isfinite(cells)]
     dwarfs = abs(last) >= TOTAL_OVER_CELL * np.abs(cells).max(initial=0)
-    return bool(dwarfs and abs(cells.sum() - last) <= 1e-3 * abs(last))
+    if not dwarfs or abs(cells.sum() - last) > 1e-3 * abs(last):
+        return False
+    return len(np.unique(cells)) >= TOTAL_OVER_CELL  # a few small counts can add up by chance
 
 
 class TextFile(TableFile):

@@ -19,6 +19,7 @@ EXACT_RANK = 2048
 EXACT_CELLS = 2**25  # in one factor: 268 MB
 EXACT_TOLERANCE = 1e-12  # of the trace: the rounding of the factor
 FEW_ROWS = 256
+MAX_CONDITION = 1e5
 MIN_RIDGE = 1e-12
 DEFAULT_RANK = 512
 PIVOT_ROWS = 8  # rows to choose from, for each landmark
@@ -78,9 +79,11 @@ def _scatters(
     return {(i, j): sums[i, j] - np.outer(sums[i], sums[j]) / n for i, j in wanted}
 
 
-def _is_nearly_full(points: Points) -> bool:
-    """Whether a factor would be so wide that the matrix itself is cheaper."""
-    n = len(points)
+def _suits_matrices(variables: list[Points], ridge: float) -> bool:
+    """Whether the ridge stands clear of their rounding, and z's factor would be as costly."""
+    points, n = variables[2], len(variables[2])
+    if n > EXACT_RANK or any(_door.paired(v, v).mean() > MAX_CONDITION * ridge for v in variables):
+        return False
     if n <= FEW_ROWS:
         return True
     return len(pivoted_cholesky(points, n // 4, 0.0, np.random.default_rng(0)).pivots) == n // 4
@@ -170,7 +173,7 @@ def conditional_hsic(
     if conditions:
         w = kernels[0]._embed(tables[0]) * kernels[2]._embed(tables[2])
     variables.insert(1, w)
-    if conditions and rank is None and n <= EXACT_RANK and _is_nearly_full(variables[2]):
+    if conditions and rank is None and _suits_matrices(variables, ridge):
         return _from_matrices(variables, ridge, normalized)
     wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * normalized
     sums = _scatters(variables, wanted, rank, rng)

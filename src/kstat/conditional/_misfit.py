@@ -20,11 +20,13 @@ from kstat.gram._spectrum import principal_axes
 
 NEIGHBOURS = (3, 8, 24)  # few for fine misfit, and many for faint
 DIMENSIONS = 4  # of z in which they are sought: in more, none is near
-LEAST_SHARE = 0.1  # of the evidence that neighbours must repeat...
-DEVIATIONS, AGAIN = 2.2, 1.0  # ...by this many standard errors; and once misfit has been seen
-STRAINED = 40  # degrees of freedom in both fits, from which misfit may be too fine to repeat
-SCARCE = 0.05  # of the rows: fits that use so many hide their misfit, so AGAIN applies at once
-REGION, KEPT_SHARE = 12, 0.7  # the neighbours that speak against a row, and the rows that stay
+LEAST_SHARE = 0.08  # of the evidence that neighbours must repeat...
+DEVIATIONS, AGAIN = 2.2, 1.0  # ...by this many standard errors; or fewer, if it is likely
+# Misfit is likely once seen, or if both fits use so many degrees of freedom, and per row.
+STRAINED_FREEDOM, STRAINED_SHARE = 40, 0.05
+REGION = 12  # neighbours whose evidence makes a row suspect
+# Dropping all the evidence at once would also erase true dependence that is confined to a region.
+DROPPED_EVIDENCE, DROPPED_ROWS = 0.7, (0.02, 0.3)
 PROBED_ROWS = 2000
 
 
@@ -75,31 +77,24 @@ class _Neighbourhoods:
         least = np.maximum(LEAST_SHARE * total * len(probed) / n, deviations * np.sqrt(sums[1]))
         return bool((sums[0] >= least).any())
 
-    def by_suspicion(self) -> Array:
+    def most_suspect_first(self) -> Array:
         """The rows in order of the evidence around them, which leaves out their own."""
         scores = np.empty(len(self.own))
         for rows, near in self.around(self.tree.indices, REGION):
             scores[rows] = self.own[near].sum(axis=1)
-        return np.argsort(scores, kind="stable")
-
-
-def _is_concentrated(rest: Array, suspects: Array, deviations: float) -> bool:
-    error = math.sqrt(rest.var() / len(rest) + suspects.var() / len(suspects))
-    return bool(suspects.mean() > max(4 * rest.mean(), rest.mean() + deviations * error))
+        return np.argsort(-scores, kind="stable")
 
 
 def trusted_rows(
     products: Products, mappings: Sequence[Array], given: Given, *, again: bool
 ) -> Array | None:
     """The rows away from any misfit that could explain the evidence, or None if there is none."""
+    found, n = _Neighbourhoods(products, mappings, given), products.weights.shape[1]
     used = min(side.degrees_of_freedom[:2].max() for side in (products.x, products.y))
-    found, strained = _Neighbourhoods(products, mappings, given), used >= STRAINED
-    scarce = strained and used >= SCARCE * len(found.own)
-    deviations = AGAIN if again or scarce else DEVIATIONS
-    repeated = found.repeats_evidence(deviations)
-    if not (repeated or strained):
+    strained = used >= max(STRAINED_FREEDOM, STRAINED_SHARE * n)
+    if not found.repeats_evidence(AGAIN if again or strained else DEVIATIONS):
         return None
-    kept, suspects = np.split(found.by_suspicion(), [int(KEPT_SHARE * len(found.own))])
-    if not (repeated or _is_concentrated(found.own[kept], found.own[suspects], deviations)):
-        return None
-    return np.sort(np.arange(len(found.own))[given.order][found.rows[kept]])
+    suspects = found.most_suspect_first()
+    held = np.cumsum(found.own[suspects]) >= DROPPED_EVIDENCE * found.own.sum()
+    dropped = int(np.clip(held.argmax(), *np.multiply(DROPPED_ROWS, n)))
+    return np.sort(np.arange(n)[given.order][found.rows[suspects[dropped:]]])

@@ -22,7 +22,7 @@ from kstat.nulls._kinds import choose_null
 
 MAX_RANK = 1024
 RETESTED_BELOW = 0.1  # a larger p-value rejects nothing, so its cause need not be sought
-MAX_RETESTS, MIN_ROWS = 5, 60
+MAX_RETESTS, MIN_ROWS = 8, 60
 
 
 class Plan(NamedTuple):
@@ -160,7 +160,8 @@ def conditional_test(
     -------
     TestResult
         Its `details` count the `strata` and the `small_strata`, whose single row tells nothing,
-        and give the share of the variance of x and of y that z left `unexplained`.
+        and give the share of the variance of x and of y that z left `unexplained`. Rows beside a
+        jump that both regressions miss are left out of the p-value; `rows_tested` are the others.
 
     Examples
     --------
