@@ -276,7 +276,9 @@ def measure(cell, side, limit, clock):
     found, job = {}, JOBS[cell.job]
     for smaller, n in itertools.pairwise((ROWS[0], *ROWS)):
         growth = (n / smaller) ** (2 if side else job.growth)
-        too_slow = n > ROWS[1] and found[smaller] * growth > limit  # 50 rows predict nothing
+        if n == ROWS[1]:  # 50 rows are mostly overhead, so they rule out only the slowest peers
+            growth = side * n / smaller
+        too_slow = found.get(smaller, 0) * growth > limit
         if too_slow or n * cell.d > MAX_CELLS:
             break
         try:
