@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memset
 
 from .parallel cimport run_tasks
+from .simd cimport LANES, load, splat, store, vec
 
 
 cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
@@ -230,27 +231,35 @@ cdef class JointProduct(Shuffled):
 
 
 cdef enum:
-    FEATURE_BLOCK = 4
+    BLOCK_HEIGHT = 4
+    BLOCK_WIDTH = 2 * LANES
     ROW_CHUNK = 256  # its rows stay in L1 while every block of features visits them
+
+
+cdef object padded(features, step):
+    spare = np.zeros((len(features), (features.shape[1] + step - 1) // step * step))
+    spare[:, :features.shape[1]] = features
+    return spare
 
 
 cdef class FeatureProduct(Shuffled):
     """The sum over i != j of (left[i] . left[j]) * (right[order[i]] . right[order[j]]).
 
-    Both have a multiple of four columns, and at most sixteen.
+    Both have at most sixteen columns.
     """
 
     cdef const double[:, ::1] left, right
     cdef const double[::1] left_norms, right_norms
 
     def __init__(self, left, right):
-        self.left, self.right = left, right
+        assert max(left.shape[1], right.shape[1]) <= 16
+        self.left, self.right = padded(left, BLOCK_HEIGHT), padded(right, BLOCK_WIDTH)
         self.left_norms, self.right_norms = (left * left).sum(axis=1), (right * right).sum(axis=1)
         self.size = self.left.shape[0]
 
     cdef double measure(self, const int32_t* order) noexcept nogil:
         cdef double cross[16][16]
-        cdef double block[FEATURE_BLOCK][FEATURE_BLOCK]
+        cdef vec block[BLOCK_HEIGHT][2]
         cdef double total = 0
         cdef const double* a
         cdef const double* b
@@ -263,19 +272,19 @@ cdef class FeatureProduct(Shuffled):
             stop = min(start + ROW_CHUNK, self.size)
             for i in range(start, stop):
                 total -= self.left_norms[i] * self.right_norms[order[i]]
-            for p from 0 <= p < self.left.shape[1] by FEATURE_BLOCK:
-                for q from 0 <= q < self.right.shape[1] by FEATURE_BLOCK:
-                    for u in range(FEATURE_BLOCK):
-                        for v in range(FEATURE_BLOCK):
-                            block[u][v] = 0
+            for p from 0 <= p < self.left.shape[1] by BLOCK_HEIGHT:
+                for q from 0 <= q < self.right.shape[1] by BLOCK_WIDTH:
+                    for u in range(BLOCK_HEIGHT):
+                        for v in range(2):
+                            block[u][v] = load(&cross[p + u][q + v * LANES])
                     for i in range(start, stop):
                         a, b = &self.left[i, p], &self.right[order[i], q]
-                        for u in range(FEATURE_BLOCK):
-                            for v in range(FEATURE_BLOCK):
-                                block[u][v] += a[u] * b[v]
-                    for u in range(FEATURE_BLOCK):
-                        for v in range(FEATURE_BLOCK):
-                            cross[p + u][q + v] += block[u][v]
+                        for u in range(BLOCK_HEIGHT):
+                            for v in range(2):
+                                block[u][v] = block[u][v] + splat(a[u]) * load(b + v * LANES)
+                    for u in range(BLOCK_HEIGHT):
+                        for v in range(2):
+                            store(&cross[p + u][q + v * LANES], block[u][v])
         for u in range(16):
             for v in range(16):
                 total += cross[u][v] * cross[u][v]

@@ -98,8 +98,7 @@ def table_resampler(table: Array, weights: Array, pools: Sequence[Array]) -> Res
 
 def feature_resampler(left: Array, right: Array) -> Resampler:
     """Σ (left[i]·left[j])(right[π(i)]·right[π(j)]) over i ≠ j, for at most 16 features each."""
-    left, right = (np.pad(f, [(0, 0), (0, -f.shape[1] % 4)]).copy() for f in (left, right))
-    terms = len(left) * left.shape[1] * right.shape[1] / 2
+    terms = len(left) * max(left.shape[1], 4) * max(right.shape[1], 4) / 2
     return Resampler(shuffles.FeatureProduct(left, right), Pools.of(np.arange(len(left))), terms)
 
 
