@@ -275,7 +275,7 @@ def measure(cell, side, limit, clock):
     """Seconds by rows, for kstat (side 0) or its peer, as far as the limit allows."""
     found, job = {}, JOBS[cell.job]
     for smaller, n in itertools.pairwise((ROWS[0], *ROWS)):
-        growth = (n / smaller) ** (2 if side else job.growth)
+        growth = (n / smaller) ** job.growth
         if n == ROWS[1]:  # 50 rows are mostly overhead, so they rule out only the slowest peers
             growth = side * n / smaller
         too_slow = found.get(smaller, 0) * growth > limit
