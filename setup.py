@@ -25,12 +25,9 @@ if PLATFORM.endswith("x86_64"):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
     INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
 
-# Compiled for each instruction set: the suffix and defines of each build.
-VECTORISED: dict[str, dict[str, list[str]]] = {
-    "tiles": {"_float64": [], "_float32": ["-DKSTAT_SINGLE"]},
-    "factors": {"": []},
-    "shuffles": {"": []},
-}
+# Compiled again for wider vectors. Only the tiles have an AVX-512 build: the others run its
+# instructions on import, which would crash any tool that imports every module on another processor.
+VECTORISED = ("tiles", "factors", "shuffles")
 
 DIRECTIVES = {
     "language_level": 3,
@@ -54,7 +51,7 @@ def extension(source: Path, flags: Sequence[str] = ()) -> Extension:
         ".".join(source.relative_to(STAGED).with_suffix("").parts),
         [str(source)],
         include_dirs=[str(SOURCE)],
-        depends=[str(SOURCE / "simd.h")] if source.name.startswith(tuple(VECTORISED)) else [],
+        depends=[str(SOURCE / "simd.h")] if source.name.startswith(VECTORISED) else [],
         extra_compile_args=list(flags),
     )
 
@@ -71,10 +68,12 @@ def extensions() -> list[Extension]:
     ]
     found = [extension(source) for source in staged if source.suffix == ".pyx"]
     for instruction_set, flags in INSTRUCTION_SETS.items():
-        for name, builds in VECTORISED.items():
-            for suffix, defines in builds.items():
-                target = PACKAGE / f"{name}_{instruction_set}{suffix}.pyx"
-                found.append(extension(stage(SOURCE / f"{name}.pyx", target), flags + defines))
+        for precision, defines in (("float64", []), ("float32", ["-DKSTAT_SINGLE"])):
+            target = PACKAGE / f"tiles_{instruction_set}_{precision}.pyx"
+            found.append(extension(stage(SOURCE / "tiles.pyx", target), flags + defines))
+        for name in VECTORISED[1:] if instruction_set != "avx512" else ():
+            target = PACKAGE / f"{name}_{instruction_set}.pyx"
+            found.append(extension(stage(SOURCE / f"{name}.pyx", target), flags))
     return cythonize(found, include_path=[str(STAGED)], compiler_directives=DIRECTIVES)
 
 

@@ -47,3 +47,13 @@ def test_a_missing_extra_says_what_to_install():
                 print(str(error).split()[-1])
     """
     assert run_python(script).split() == ['"kstat[plot]"'] * 2 + ['"kstat[causal-learn]"']
+
+
+@pytest.mark.skipif(len(kstat._cpu.AVAILABLE) < 2, reason="needs AVX2")
+def test_every_compiled_module_can_be_imported():
+    script = """
+        import importlib, pkgutil
+        found = list(pkgutil.iter_modules(kstat._ext.__path__, "kstat._ext."))
+        print(len([importlib.import_module(module.name) for module in found]))
+    """
+    assert int(run_python(script)) > 10

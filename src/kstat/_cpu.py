@@ -31,8 +31,9 @@ if TYPE_CHECKING:
     from kstat._ext import factors as factors
     from kstat._ext import shuffles as shuffles
 else:
-    factors = importlib.import_module(f"kstat._ext.factors_{instruction_set}")
-    shuffles = importlib.import_module(f"kstat._ext.shuffles_{instruction_set}")
+    _build = instruction_set.replace("avx512", "avx2")  # their widest
+    factors = importlib.import_module(f"kstat._ext.factors_{_build}")
+    shuffles = importlib.import_module(f"kstat._ext.shuffles_{_build}")
 
 all_finite = column_sweeps.all_finite
 
