@@ -23,6 +23,7 @@ HEAD_RECORDS = 200  # the header is among these
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 QUOTED = re.compile(r'(?<![^,;|\t ])"(?:[^"]|"")*+("?)')
 TOTAL_OVER_CELL = 5
+SUMMED_VALUES = 5  # distinct ones; a few small counts can add up by chance
 DATA, SPANS_LINES, EMPTY, SHORT, LONG = range(5)
 OPTIONS = {
     "header": False,
@@ -52,7 +53,7 @@ def _ends_in_total(column: Column, rows: Array) -> bool:
     dwarfs = abs(last) >= TOTAL_OVER_CELL * np.abs(cells).max(initial=0)
     if not dwarfs or abs(cells.sum() - last) > 1e-3 * abs(last):
         return False
-    return len(np.unique(cells)) >= TOTAL_OVER_CELL  # a few small counts can add up by chance
+    return len(np.unique(cells)) >= SUMMED_VALUES
 
 
 class TextFile(TableFile):

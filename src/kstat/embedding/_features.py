@@ -8,7 +8,7 @@ from kstat._input import Table
 from kstat._points import Array
 from kstat.embedding._mean import KernelMean
 from kstat.gram import _door
-from kstat.gram._anchor import CANDIDATES, anchored, most_central
+from kstat.gram._anchor import anchored, most_central
 from kstat.gram._spectrum import factor_within
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
@@ -37,8 +37,7 @@ def centred_features(
 ) -> Features:
     """Factor k(·, x) − k(·, anchor) for a central row, so that an offset costs no accuracy."""
     points = centred_points(kernel, table)
-    step = -(-len(points) // CANDIDATES)
-    row = step * most_central(points[::step])
+    row = most_central(points)
     anchor = points[row]
     points = anchored(points, anchor)
     whole = float(_door.paired(points, points).sum())

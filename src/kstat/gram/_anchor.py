@@ -16,10 +16,11 @@ def anchored(points: Points, anchor: Points) -> Points:
     return points.minus_offsets(_door.matrix(anchor, points)[0, 0] - own / 2)
 
 
-def most_central(few: Points) -> Array:
-    """The position, in an array, of the row nearest to the kernel mean."""
-    block = _door.matrix(few, few)[0]
-    return (block.diagonal() - 2 * block.mean(axis=1)).argmin(keepdims=True)
+def most_central(points: Points) -> Array:
+    """The position, in an array, of the row nearest to the kernel mean, among a few spaced ones."""
+    step = -(-len(points) // CANDIDATES)
+    block = _door.matrix(points[::step], points[::step])[0]
+    return step * (block.diagonal() - 2 * block.mean(axis=1)).argmin(keepdims=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

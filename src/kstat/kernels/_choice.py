@@ -83,3 +83,7 @@ def centred_points(kernel: Kernel, table: Table) -> Points:
 def embed_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> Points:
     """One output for each variable."""
     return Points.join(*(k._embed(table) for k, table in zip(kernels, variables, strict=True)))
+
+
+def centred_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> list[Points]:
+    return [centred_points(k, table) for k, table in zip(kernels, variables, strict=True)]

@@ -9,6 +9,7 @@ from kstat._points import Operation, Points, Step
 from kstat.kernels._aggregate import members
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
+from kstat.kernels._choice import centred_points
 from kstat.kernels._radial import Gaussian, Laplacian
 
 
@@ -29,12 +30,12 @@ def embed_members(kernel: Kernel, table: Table) -> list[Points]:
     """The centred points of each member. Those that can share distances start alike."""
     kernels: Sequence[Any] = members(kernel)
     if len(kernels) == 1:
-        return [kernels[0]._centred(table)._embed(table)]
+        return [centred_points(kernels[0], table)]
     kinds = [_but_for_bandwidth(one) for one in kernels]
     embedded: dict[int, Points] = {}
     for at, (one, kind) in enumerate(zip(kernels, kinds, strict=True)):
         if kind is None:
-            embedded[at] = one._centred(table)._embed(table)
+            embedded[at] = centred_points(one, table)
         elif at not in embedded:
             alike = [other for other in range(len(kernels)) if kinds[other] == kind]
             # The engine bounds its error by the metric's own scale, so that must be the finest.

@@ -11,7 +11,7 @@ from kstat._input import Table, pool
 from kstat._points import Array, Moment, Points
 from kstat.gram import _door
 from kstat.kernels import Kernel
-from kstat.kernels._choice import centred_points
+from kstat.kernels._choice import centred_each, centred_points
 from kstat.nulls._centred import Centred, centre, rounding, u_inner
 
 PROBED_ROWS = 128  # of a block, for its spectrum
@@ -95,7 +95,7 @@ def measure_mmd(kernels: Sequence[Kernel], tables: Sequence[Table], count: int) 
 
 def measure_hsic(kernels: Sequence[Kernel], tables: Sequence[Table], count: int) -> Measured:
     n = tables[0].n_rows // count
-    each = [centred_points(kernel, table) for kernel, table in zip(kernels, tables, strict=True)]
+    each = centred_each(kernels, tables)
     points, starts = Points.join(*each), np.arange(count) * n
     wanted = [Moment((0,), True), Moment((1,), True), *map(Moment, [(0, 0), (1, 1), (0, 1)])]
     sums = _door.moments(points, wanted, regions=_door.triangles(starts, starts + n))

@@ -13,7 +13,7 @@ from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.gram._routes import exact_cost
 from kstat.kernels import Kernel
-from kstat.kernels._choice import centred_points
+from kstat.kernels._choice import centred_each
 from kstat.kernels._sharing import embed_members, side_by_side
 from kstat.nulls import Gamma, Permutation, Shift, Spectral, WildBootstrap
 from kstat.nulls._centred import Centred, centre, centre_all, u_inner
@@ -21,10 +21,6 @@ from kstat.nulls._dependence import calibrate_pairs
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._shift import shift_test
 from kstat.nulls._wild import wild_bootstrap
-
-
-def _embed(kernels: Sequence[Kernel], variables: Sequence[Table]) -> list[Points]:
-    return [centred_points(k, table) for k, table in zip(kernels, variables, strict=True)]
 
 
 def hsic_from_sums(product_sum: float, row_sums: Array, own: Array | None = None) -> float:
@@ -40,7 +36,7 @@ def hsic_from_sums(product_sum: float, row_sums: Array, own: Array | None = None
 def statistic(
     kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
 ) -> float:
-    points = Points.join(*_embed(kernels, variables))
+    points = Points.join(*centred_each(kernels, variables))
     sums = _door.moments(points, [Moment((0,), True), Moment((1,), True), Total((0, 1))])
     own = None if unbiased else _door.paired(points, points)
     return hsic_from_sums(2 * sums[2].sum(), sums[:2], own)
@@ -49,7 +45,7 @@ def statistic(
 def alignment(
     kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
 ) -> float:
-    (left, right), gamma = centre(*_embed(kernels, variables), cubes=False)
+    (left, right), gamma = centre(*centred_each(kernels, variables), cubes=False)
     products = [gamma, left.square_sum, right.square_sum]
     if not unbiased:
         # HKH is A plus the centred diagonal matrix of these values, and the two are orthogonal.

@@ -13,7 +13,7 @@ from kstat._points import Array
 from kstat._result import Verdict
 from kstat.gram import _door
 from kstat.nulls._bins import bin_resampler, plan_bins
-from kstat.nulls._centred import Centred, rounding
+from kstat.nulls._centred import MAX_FEATURES, Centred, rounding
 from kstat.nulls._kinds import Permutation
 from kstat.nulls._resample import feature_resampler, table_resampler
 
@@ -94,7 +94,7 @@ def _shuffle_features(
     hurry: bool,
 ) -> Verdict:
     n = len(left.offsets)
-    count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), 16)
+    count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), MAX_FEATURES)
     a, b = (variable.principal_features(rng)[:, :count] for variable in (left, right))
     resampler = feature_resampler(a / math.sqrt(n * (n - 3)), b)
     tolerance = 2.0**-46 * (a * a).sum() * (b * b).sum() / (n * (n - 3))

@@ -15,7 +15,7 @@ from kstat._points import Array
 from kstat.embedding._features import centred_features
 from kstat.embedding._mean import KernelMean, one_column, own_copy
 from kstat.gram import _door
-from kstat.gram._anchor import CANDIDATES, most_central
+from kstat.gram._anchor import most_central
 from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
 from kstat.kernels import Kernel
 from kstat.kernels._choice import check_readable, settle
@@ -97,11 +97,13 @@ def _check_choice(
     """Refuse if a candidate lost only by its rank, and wins on a patch of that many rows."""
     chosen = int(np.argmin([fit.score for fit in fits]))
     rivals = [at for at, fit in enumerate(fits) if fit.truncated and at != chosen]
-    points, step = settle(None, [table])._embed(table), -(-table.n_rows // CANDIDATES)
-    nearness = _door.matrix(points[step * most_central(points[::step])], points)[0, 0]
+    if not rivals:
+        return
+    points = settle(None, [table])._embed(table)
+    nearness = _door.matrix(points[most_central(points)], points)[0, 0]
     rows = np.argsort(-nearness, kind="stable")[: min(rank, PATCH_ROWS)]
     y = y[rows] - y[rows].mean()
-    if not rivals or not y.any():
+    if not y.any():
         return
     y /= np.abs(y).max()
     y /= math.sqrt((y * y).sum())

@@ -9,7 +9,7 @@ from kstat._points import Array
 from kstat.gram import _door
 from kstat.kernels import Kernel
 
-MAX_LANDMARKS = 128  # LAPACK runs on one thread up to here, so its bits are fixed
+MAX_LANDMARKS = 128  # on larger matrices LAPACK's bits change with its thread count
 FAINT = 1e-7  # of the largest eigenvalue
 NOISE = 1e-7  # of a feature's size, and well above its rounding
 
