@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from scipy.stats import poisson
+from support import run_python
 
 from kstat import kernels as k
 from kstat import stream
@@ -98,3 +99,18 @@ def test_columns_that_start_to_move(data, kernel):
         alarm = ChangeDetector(kernel=kernel).update(table[columns])
         assert alarm.change_point in (17_424, 17_425)  # the first move is tiny in raw units
         assert alarm.row <= 17_440
+
+
+def test_streams_have_the_same_bits_on_any_number_of_blas_threads(monkeypatch):
+    script = """
+        for x, y in np.random.default_rng(0).normal(size=(3, 2, 600, 3)):
+            running = kstat.stream.SequentialMMD(warmup=50)
+            running.update(x, x + y)
+            detector = kstat.stream.ChangeDetector(rank=100, reference=x)
+            print(running.result().statistic, detector.threshold)
+    """
+    printed = set()
+    for threads in "12":
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", threads)
+        printed.add(run_python(script))
+    assert len(printed) == 1

@@ -107,3 +107,10 @@ def factor_within(points: Points, rank: int, tolerance: float, rng: np.random.Ge
             return factor
         del factor
         reserved = min(2 * reserved, rank)
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """Of a small symmetric matrix: eigenvalues of either sign, and eigenvectors as rows."""
+    shift = float(np.abs(matrix).sum(axis=1).max())  # which makes it positive semidefinite
+    reduced = Reduced(matrix + shift * np.eye(len(matrix)))
+    return reduced.eigenvalues() - shift, reduced.turn(reduced.eigenvectors(len(matrix)), back=True)

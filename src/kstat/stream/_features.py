@@ -7,9 +7,10 @@ import numpy as np
 from kstat._input import Table
 from kstat._points import Array
 from kstat.gram import _door
+from kstat.gram._spectrum import eigen
 from kstat.kernels import Kernel
 
-MAX_LANDMARKS = 128  # on larger matrices LAPACK's bits change with its thread count
+MAX_LANDMARKS = 128
 FAINT = 1e-7  # of the largest eigenvalue
 NOISE = 1e-7  # of a feature's size, and well above its rounding
 
@@ -23,11 +24,11 @@ class Features(NamedTuple):
     @staticmethod
     def fit(kernel: Kernel, landmarks: Table, rank: int) -> "Features":
         points = kernel._centred(landmarks)._embed(landmarks)
-        values, vectors = np.linalg.eigh(_door.matrix(points, points)[0])
+        values, vectors = eigen(_door.matrix(points, points)[0])
         values = np.abs(values)  # centring can leave one negative
         order = np.argsort(-values)[:rank]
         kept = order[values[order] >= FAINT * values.max()] if values.any() else order[:1]
-        whitening = (vectors[:, kept] / np.sqrt(values[kept] if values.any() else 1.0)).T
+        whitening = vectors[kept] / np.sqrt(values[kept, None] if values.any() else 1.0)
         return Features(landmarks.values.copy(), np.ascontiguousarray(whitening))
 
     def alert_to_novelty(self, kernel: Kernel, columns: Table) -> "Features":

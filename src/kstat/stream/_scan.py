@@ -8,6 +8,7 @@ import numpy as np
 from kstat._ext import streams
 from kstat._options import progress_bar
 from kstat._points import Array
+from kstat.gram._spectrum import principal_axes
 from kstat.stream._features import noise_floor
 from kstat.stream._rows import Queue
 
@@ -63,8 +64,7 @@ def _memory(series: Array) -> float:
 
 
 def _longest_memory(centred: Array, floor: float) -> float:
-    variances, axes = np.linalg.eigh(np.einsum("ij,ik->jk", centred, centred) / len(centred))
-    leading = axes.T[variances > max(0.2 * variances[-1], floor**2)][-4:]
+    leading = principal_axes(centred.T.copy(), 4, 0.2, floor**2 * len(centred))
     return max((_memory(np.einsum("ij,j->i", centred, axis)) for axis in leading), default=0.0)
 
 
