@@ -27,7 +27,7 @@ from kstat.stream import (
     SequentialMMD,
 )
 
-FIXTURES = Path(__file__).parent / "streams"
+FIXTURES = Path(__file__).parent / "stored"
 MAKERS = {
     "LinearMMD": partial(LinearMMD, warmup=40),
     "BlockMMD": partial(BlockMMD, 16, warmup=40),
@@ -273,7 +273,7 @@ def watched():
 
 
 def first_half(name):
-    """What tests/streams holds. Those files were written once, and are never to be replaced."""
+    """What tests/stored holds. Those files were written once, and are never to be replaced."""
     if name == "ChangeDetector":
         detector = ChangeDetector(1000, warmup=128, window=32, rank=8)
         detector.update(watched()[:301])
