@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 import kstat
-from kstat.gram._routes import using
+from kstat.gram import using_routes
 from kstat.kernels import Distance
 
 ROWS = 6000
@@ -35,11 +35,11 @@ def study(test, draw, kernel, runs, compared):
     results, gaps, routes = [], [], set()
     for run in range(runs):
         x, y = draw(np.random.default_rng([1, run]))
-        with using() as taken:
+        with using_routes() as taken:
             results.append(test(x, y, kernel=kernel, method="exact", rng=run))
         routes.add(taken[-1])
         if run < compared:
-            with using("tiles"):
+            with using_routes("tiles"):
                 plain = test(x, y, kernel=kernel, method="exact", rng=run)
             gaps.append(abs(results[-1].statistic - plain.statistic))
     spread = np.std([result.statistic for result in results])

@@ -12,7 +12,6 @@ import pytest
 
 import kstat
 from kstat import kernels
-from kstat.gram import _routes
 from kstat.kernels import Distance, Gaussian
 
 
@@ -37,7 +36,7 @@ def test_mmd2_against_numpy(compare, record, dtype, d, target):
     job = f"`mmd2`, 10,000 + 10,000, d = {d}, {dtype}"
     seconds = compare(f"{job}; blocked NumPy", *calls, faster=target)
     if d == 2:  # where a faster route may stand in for the tiles
-        with _routes.using("tiles"):
+        with kstat.gram.using_routes("tiles"):
             tiles = min(timeit.repeat(calls[0], number=1, repeat=5))
         record(f"{job}, tiles only", "", "", True, f"{tiles * 1e3:.3g} ms")
     if d >= 100:

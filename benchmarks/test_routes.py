@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import kstat
-from kstat.gram._routes import using
+from kstat.gram import using_routes
 from kstat.kernels import Distance, Gaussian, Laplacian, Linear
 
 ROWS = 1_000_000
@@ -22,7 +22,7 @@ def dependent(n):
 
 def on_tiles(call):
     def run():
-        with using("tiles"):
+        with using_routes("tiles"):
             return call()
 
     return run

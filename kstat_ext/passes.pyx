@@ -14,7 +14,7 @@ from .walk cimport Region, Walk, end_walk, next_slab, run_slab, size_items, star
 
 
 cdef class Pass:
-    """One reduction over regions of a kernel matrix. _cpu.py checks shapes and types."""
+    """One reduction over regions of a kernel matrix. _engine/tiles.py checks shapes and types."""
 
     cdef Walk walk
     cdef Step* steps

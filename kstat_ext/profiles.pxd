@@ -14,7 +14,7 @@ cdef inline void apply(Formula formula, const Step* step, real* values, Py_ssize
         store(values + i, formula(load(values + i), a, b))
 
 
-# In the order of FORMULAS in _points.py.
+# In the order of FORMULAS in _engine/points.py.
 cdef inline void apply_profile(const Step* step, real* values, Py_ssize_t n) noexcept nogil:
     if step.index == 0:
         apply(formulas.affine, step, values, n)

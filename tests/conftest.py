@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from kstat import _cpu
-from kstat.gram import _routes
+import kstat
+from kstat._engine import builds
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -25,8 +25,8 @@ def data():
     return Path(os.environ["KSTAT_DATA"])
 
 
-@pytest.fixture(params=_cpu.AVAILABLE)
+@pytest.fixture(params=builds.AVAILABLE)
 def each_simd_path(request, monkeypatch):
-    monkeypatch.setattr(_cpu, "instruction_set", request.param)
-    with _routes.using("tiles"):
+    monkeypatch.setattr(builds, "instruction_set", request.param)
+    with kstat.gram.using_routes("tiles"):
         yield

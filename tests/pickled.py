@@ -40,7 +40,7 @@ FEW = nulls.Permutation(19)
 
 def _kernels():
     special = {"Fourier": ([1.0, 0.5],), "Aggregate": (k.Gaussian(), k.Linear())}
-    names = set(k.__all__) - {"Custom", "Kernel", "Precomputed"}
+    names = set(k.__all__) - {"Custom", "Kernel", "Precomputed", "Radial"}
     plain = {name: getattr(k, name)(*special.get(name, ())) for name in sorted(names)}
     plain["composite"] = 2 * k.Gaussian([1, 2]) + k.Auto(categorical=0).on(1) * k.Delta()
     made = {f"kernel {name}": kernel.fit(X, Y) for name, kernel in plain.items()}

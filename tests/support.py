@@ -11,6 +11,7 @@ from kstat import kernels as k
 
 BOUND = {"float64": 1e-12, "float32": 1e-6}
 
+LEAST_DRAWS = 120
 BOUNDED = [
     k.Auto(),
     k.Gaussian(),
@@ -38,11 +39,15 @@ def assert_close(actual, expected, size=1.0, dtype="float64"):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=BOUND[dtype] * size)
 
 
-def assert_level(pvalues, levels=(0.05, 0.01)):
-    """A test of exactly the nominal level fails this once in 10,000 times at each level."""
+def assert_level(pvalues, levels=(0.2, 0.05, 0.01)):
+    """A test of exactly the nominal level fails this once in 1,000 times at each level.
+
+    With the fewest draws allowed, one that rejects .15 at .05 fails it four times in five.
+    """
+    assert len(pvalues) >= LEAST_DRAWS, "so few draws could not show a wrong level"
     for level in levels:
         rejections = (np.asarray(pvalues) <= level).sum()
-        assert rejections <= binom.isf(1e-4, len(pvalues), level), (level, rejections, len(pvalues))
+        assert rejections <= binom.isf(1e-3, len(pvalues), level), (level, rejections, len(pvalues))
 
 
 def assert_power(pvalues, power):
@@ -57,3 +62,12 @@ def run_python(script, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def read_sample(folder, spec):
+    import pandas as pd
+
+    table = pd.read_csv(folder / spec["file"], sep=spec["sep"])
+    if "where" in spec:
+        table = table[table[spec["where"][0]] == spec["where"][1]]
+    return table.iloc[slice(*spec["rows"])][spec["columns"]]

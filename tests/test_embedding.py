@@ -9,8 +9,8 @@ from support import COMPILED, assert_close, run_python
 
 import kstat
 from kstat import reference
+from kstat._linalg import Tridiagonal
 from kstat.embedding import CrossCovariance, KernelMean, witness
-from kstat.gram._spectrum import Reduced
 from kstat.kernels import Auto, Delta, Distance, Gaussian, Laplacian, Linear, Poisson, Sinc
 
 
@@ -168,9 +168,9 @@ def test_eigenvalues_of_hard_spectra(g, size):
     steps = np.arange(size)
     for spectrum in (0.0 * steps, 1.0 + 0 * steps, 0.7**steps, steps % 3 * 1e200, g.random(size)):
         for matrix in (turn * spectrum @ turn.T, np.diag(spectrum)):
-            reduced = Reduced(matrix)
+            reduced = Tridiagonal(matrix)
             values, rows = reduced.eigenvalues(), reduced.eigenvectors(size)
-            rows = reduced.turn(rows, back=True)
+            rows = reduced.apply_q(rows)
             assert_close(values, np.sort(spectrum)[::-1], spectrum.max())
             assert_close(rows.T * values @ rows, matrix, spectrum.max())
             assert_close(rows @ rows.T, np.eye(size), 10)

@@ -4,10 +4,9 @@ import pytest
 from scipy.sparse.linalg import eigsh
 from support import assert_close
 
-from kstat import gram, reference
-from kstat._input import read_samples
-from kstat.gram import _door
-from kstat.gram._lowrank import pivoted_cholesky
+from kstat import _engine, gram, reference
+from kstat._data import read_samples
+from kstat._linalg import pivoted_cholesky
 from kstat.kernels import Distance, Gaussian
 
 
@@ -73,7 +72,7 @@ def test_low_rank_factor_knows_its_residual(g, d, rank):
     np.testing.assert_allclose(np.diagonal(rest), factor.residual, atol=1e-8)
     assert np.linalg.eigvalsh(rest)[0] > -1e-7
     assert factor.residual.mean() < (1e-9 if d == 1 else 0.1)
-    again = _door.matrix(points, points[factor.pivots])[0] @ factor.whitening().T
+    again = _engine.matrix(points, points[factor.pivots])[0] @ factor.whitening().T
     np.testing.assert_allclose(again, factor.features, atol=1e-6)
 
 

@@ -49,7 +49,7 @@ def test_a_missing_extra_says_what_to_install():
     assert run_python(script).split() == ['"kstat[plot]"'] * 2 + ['"kstat[causal-learn]"']
 
 
-@pytest.mark.skipif(len(kstat._cpu.AVAILABLE) < 2, reason="needs AVX2")
+@pytest.mark.skipif(len(kstat._engine.builds.AVAILABLE) < 2, reason="needs AVX2")
 def test_every_compiled_module_can_be_imported():
     script = """
         import importlib, pkgutil

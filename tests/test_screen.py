@@ -10,8 +10,9 @@ from support import assert_level, assert_power
 
 import kstat
 from kstat import reference, screen
+from kstat._statistics.spectrum import Spectrum
 from kstat.kernels import Auto, Delta, Distance, Gaussian, Linear
-from kstat.nulls._tail import Spectrum
+from kstat.nulls._tail import chi2_log_tail
 from kstat.screen._pairs import log_tail
 
 
@@ -86,7 +87,7 @@ def test_the_tail_matches_the_whole_spectrum():
     decay = 0.4 ** np.arange(12)
     for weights in [np.ones(1), np.ones(30), decay, np.outer(decay, decay).ravel()]:
         weights = weights / np.linalg.norm(weights)
-        expected = [Spectrum(weights, np.ones(len(weights))).log_tail(one) for one in z]
+        expected = [chi2_log_tail(Spectrum(weights, np.ones(len(weights))), one) for one in z]
         actual = log_tail(z, weights[0], (weights**3).sum())
         np.testing.assert_allclose(actual, expected, rtol=0.01, atol=0.1)
     assert log_tail(np.array([-5.0]), 1.0, 1.0) == 0

@@ -1,25 +1,16 @@
 """Kernel hypothesis tests in linear memory.
 
-A call goes down through these floors, each of which imports only from those below:
-
-    two_sample, independence   read the arguments, and build the result
-    methods                    decide which kernel sums to ask for
-    nulls                      turn sums into a p-value
-    gram                       the one door to an engine
-    kernels                    fit to the data, and embed rows as Points: features and a program
-    _input, _cpu, _points      checked tables; the engine's driver; what it runs
-    _ext                       Cython: distances, profile and reduction, one tile at a time
-
-`reference` stands apart, with the dense formulas.
+docs/architecture.md follows a call through the code.
 """
 
 import importlib as _importlib
 import typing as _typing
 
+from kstat import _released as _released
 from kstat import gram, kernels, methods, nulls
-from kstat._config import __version__, show_config
-from kstat._options import options
+from kstat._engine import __version__, show_config
 from kstat._result import TestResult
+from kstat._utils.options import options
 from kstat.conditional import conditional_hsic, conditional_test
 from kstat.independence import cka, hsic, hsic_test
 from kstat.joint import dhsic, dhsic_test

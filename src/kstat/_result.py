@@ -1,97 +1,15 @@
 """What a test returns."""
 
 import dataclasses
-import math
 import numbers
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
-from kstat._points import Array
-
-
-class ConfidenceInterval(NamedTuple):
-    low: float
-    high: float
-
-
-class Spread(NamedTuple):
-    """The sampling error of a squared distance, such as MMD², in its two parts."""
-
-    rows: float  # the standard deviation from single rows, which vanishes with the distance
-    pairs: float  # that from pairs of rows, which does not
-    skewness: float  # of the second
-    freedom: float  # the degrees of freedom in these estimates
-
-    @property
-    def standard_error(self) -> float:
-        return math.hypot(self.rows, self.pairs)
-
-    def interval(self, estimate: float, tail: float) -> ConfidenceInterval:
-        """The true values under which `estimate` is in neither tail.
-
-        The variance and skewness grow with the true value, as those of a noncentral χ² do.
-        """
-        unit = self.standard_error
-        if unit <= 1e-12 * abs(estimate) or not unit:
-            return ConfidenceInterval(max(estimate, 0.0), max(estimate, 0.0))
-        estimate, rows, pairs = estimate / unit, self.rows / unit, self.pairs / unit
-        # The variance along the difference. A faint one has no direction, and gets a typical value.
-        typical = pairs * self.skewness / 4
-        along = (rows**2 / 4 + typical * pairs) / (max(estimate, 0.0) + pairs or 1.0)
-        deviate = -float(stdtrit(self.freedom, tail))
-
-        def quantile(truth: float, z: float) -> float:
-            """By Wilson and Hilferty's cube."""
-            deviation = math.sqrt(pairs**2 + 4 * along * truth) or 1e-100
-            skewness = (self.skewness * pairs**3 + 24 * truth * along**2) / deviation**3
-            s = min(max(skewness, 1e-3), 3.0)
-            return truth + deviation * 2 / s * (max(1 - s * s / 36 + s * z / 6, 0.0) ** 3 - 1)
-
-        def limit(observed: float, z: float) -> float:
-            low, high = 0.0, abs(observed) + 4 * (1 + along) * (1 + deviate) ** 2
-            for _ in range(64):
-                middle = (low + high) / 2
-                low, high = (middle, high) if quantile(middle, z) < observed else (low, middle)
-            return unit * low
-
-        # An estimate too low for any true value would leave the interval empty.
-        floor = quantile(0.0, -deviate / 2)
-        return ConfidenceInterval(limit(estimate, deviate), limit(max(estimate, floor), -deviate))
-
-
-class Verdict(NamedTuple):
-    """The part of a result that a method and its null supply."""
-
-    statistic: float
-    pvalue: float
-    log_pvalue: float
-    null: Any
-    exact_level: bool
-    null_distribution: Array | None = None
-    details: Mapping[str, Any] = {}
-    standard_error: float | None = None
-    estimator: str | None = None
-    method: Any = None
-    spread: Spread | None = None
-
-    def result(self, **facts: Any) -> "TestResult":
-        """Complete the verdict with the facts of the call; what it states itself stands."""
-        stated = {name: value for name, value in self._asdict().items() if value is not None}
-        return TestResult(**{**facts, **stated})
-
-    def with_spread(self, spread: Spread | None) -> "Verdict":
-        error = None if spread is None else spread.standard_error
-        return self._replace(spread=spread, standard_error=error)
-
-    @staticmethod
-    def from_tail(statistic: float, log_pvalue: float, null: Any, **details: Any) -> "Verdict":
-        """From an approximate tail, which may be too small for a float."""
-        pvalue = max(math.exp(log_pvalue), sys.float_info.min)
-        return Verdict(statistic, pvalue, log_pvalue, null, False, None, details)
+from kstat._statistics.intervals import ConfidenceInterval, Spread, normal_interval
+from kstat._utils import Array
 
 
 def _plain(value: Any) -> Any:
@@ -138,6 +56,8 @@ class TestResult:
         The parts of that error, where they are known; `confidence_interval` reads them.
     details
         Facts particular to the method and null, such as what was permuted.
+    notes
+        What kstat noticed, in plain words, such as columns that it ignored.
     """
 
     __test__ = False  # not for pytest to collect
@@ -156,6 +76,7 @@ class TestResult:
     standard_error: float | None = None
     spread: Spread | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.null_distribution is not None:
@@ -189,9 +110,7 @@ class TestResult:
                 f"this {self.estimator} has no standard error, so no interval; mmd_test gives one "
                 "for independent rows, if each sample has at least four"
             )
-        margin = -float(ndtri(tail)) * self.standard_error
-        high = max(self.statistic + margin, margin / 2)
-        return ConfidenceInterval(max(self.statistic - margin, 0.0), high)
+        return normal_interval(self.statistic, self.standard_error, tail)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -219,4 +138,5 @@ class TestResult:
             "rows": " + ".join(f"{size:,}" for size in self.sample_sizes)
             + f" ({self.n_omitted:,} omitted)" * bool(self.n_omitted),
         }
-        return "TestResult(\n" + "".join(f"  {k:<9} {v}\n" for k, v in lines.items()) + ")"
+        shown = [*lines.items(), *(("note", note) for note in self.notes)]
+        return "TestResult(\n" + "".join(f"  {k:<9} {v}\n" for k, v in shown) + ")"

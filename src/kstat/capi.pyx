@@ -7,13 +7,13 @@ from libc.string cimport memcpy, memset
 from ._ext.plan cimport MANHATTAN, MOMENTS, PROFILE, SQUARED, Moment, Stages, Step
 from ._ext.walk cimport Region, Walk, end_walk, next_slab, run_slab, size_items, start_walk
 
-from kstat import _cpu, _points
+from kstat._engine import builds, points
 
 
 cdef const Stages* stages = <Stages*>PyCapsule_GetPointer(
-    _cpu.stages(_cpu.instruction_set, sizeof(double)), b"kstat.stages"
+    builds.stages(builds.instruction_set, sizeof(double)), b"kstat.stages"
 )
-cdef int EXPONENTIAL = _points.FORMULAS.index("exponential")
+cdef int EXPONENTIAL = points.FORMULAS.index("exponential")
 
 
 cdef bint usable(Kernel kernel, Sample x, Py_ssize_t min_rows) noexcept nogil:

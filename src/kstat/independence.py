@@ -4,14 +4,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kstat._checks import generator, is_unbiased
-from kstat._input import Table, read_variables
+from kstat._data import Table, read_variables
 from kstat._result import TestResult
+from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
-from kstat.kernels._choice import Kernels, settle_each
+from kstat.kernels._choice import KernelChoice, fit_each
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
-from kstat.methods._search import search
 
 Searched = Kernel | Literal["adaptive"] | None
 
@@ -20,7 +19,7 @@ def hsic(
     x: Any,
     y: Any,
     *,
-    kernel: Kernels = None,
+    kernel: KernelChoice = None,
     estimator: str = "unbiased",
     method: str | Method = "exact",
     rng: Any = None,
@@ -57,16 +56,17 @@ def hsic(
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
     variables, _ = read_variables(
-        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, dask=chosen._dask
+        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, in_place=chosen._in_place
     )
-    return chosen._hsic(settle_each(kernel, variables), variables, unbiased, rng)
+    fitted = fit_each(kernel, variables)
+    return chosen._for_variables(fitted, variables)._hsic(fitted, variables, unbiased, rng)
 
 
 def cka(
     x: Any,
     y: Any,
     *,
-    kernel: Kernels = None,
+    kernel: KernelChoice = None,
     estimator: str = "unbiased",
     method: str | Method = "exact",
     rng: Any = None,
@@ -84,8 +84,9 @@ def cka(
     1.0
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, dask=chosen._dask)
-    return chosen._cka(settle_each(kernel, variables), variables, unbiased, rng)
+    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, in_place=chosen._in_place)
+    fitted = fit_each(kernel, variables)
+    return chosen._for_variables(fitted, variables)._cka(fitted, variables, unbiased, rng)
 
 
 def hsic_test(
@@ -124,7 +125,7 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), generator(rng)
-    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, dask=chosen._dask)
+    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, in_place=chosen._in_place)
     return hsic_test_of_tables(variables, omitted, kernel, chosen, null, rng)
 
 
@@ -137,12 +138,8 @@ def hsic_test_of_tables(
     rng: np.random.Generator,
 ) -> TestResult:
     """`hsic_test`, once its input is read."""
-    tried = settle_each(kernel, variables, aggregates=True)
-    verdict, fitted = search(chosen, lambda k: chosen._hsic_test(k, variables, null, rng), tried)
-    return verdict.result(
-        estimator="unbiased HSIC",
-        kernel=fitted,
-        method=chosen._recorded(),
-        sample_sizes=(variables[0].n_rows,),
-        n_omitted=omitted,
+    fitted = fit_each(kernel, variables, aggregates=True)
+    outcome = chosen._for_variables(fitted, variables, null)._hsic_search(
+        fitted, variables, null, rng
     )
+    return outcome.result(fitted, [variables[0].n_rows], omitted)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kstat._checks import generator
-from kstat._input import Table, read_variables
+from kstat._data import Table, read_variables
 from kstat._result import TestResult
-from kstat.kernels._choice import Kernels, settle_each
-from kstat.methods import Method, _joint
+from kstat._statistics.hsic import exact_dhsic
+from kstat._utils import generator
+from kstat.kernels._choice import KernelChoice, embed_each, fit_each
+from kstat.methods import Method
 from kstat.methods._choice import choose_method
+from kstat.methods._joint import chain, permute_all
 from kstat.nulls import Gamma, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._pairing import ALL_ROWS, MAX_ROWS
@@ -27,7 +29,7 @@ def _read(variables: Sequence[Any], nan_policy: str, min_rows: int) -> tuple[lis
     return read_variables(named, nan_policy, min_rows)
 
 
-def dhsic(*variables: Any, kernel: Kernels = None, nan_policy: str = "raise") -> float:
+def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise") -> float:
     """The d-variable HSIC (Pfister et al. 2018), which is 0 under joint independence.
 
     This is the biased estimate, so it is never negative, and for two variables it equals
@@ -52,12 +54,12 @@ def dhsic(*variables: Any, kernel: Kernels = None, nan_policy: str = "raise") ->
     (0.0, 0.125)
     """
     tables, _ = _read(variables, nan_policy, 2)
-    return _joint.statistic(settle_each(kernel, tables), tables)
+    return exact_dhsic(embed_each(fit_each(kernel, tables), tables))
 
 
 def dhsic_test(
     *variables: Any,
-    kernel: Kernels = None,
+    kernel: KernelChoice = None,
     method: str | Method = "auto",
     null: Any = "auto",
     rng: Any = None,
@@ -92,16 +94,8 @@ def dhsic_test(
     chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), generator(rng)
     named = choose_null(null, (Permutation, Spectral, Gamma), "dhsic_test")
     tables, omitted = _read(variables, nan_policy, 4)
-    fitted, n = settle_each(kernel, tables), tables[0].n_rows
+    fitted, n = fit_each(kernel, tables), tables[0].n_rows
     small = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
     if small and method in ("auto", "exact") and isinstance(named, Permutation | None):
-        verdict = _joint.permute(fitted, tables, named, rng)
-    else:
-        verdict = _joint.chain(chosen, fitted, tables, null, rng)
-    return verdict.result(
-        estimator="biased dHSIC",
-        kernel=fitted,
-        method=chosen._recorded(),
-        sample_sizes=(n,),
-        n_omitted=omitted,
-    )
+        return permute_all(fitted, tables, named, rng).result(fitted, [n], omitted)
+    return chain(chosen, fitted, tables, null, rng).result(fitted, [n], omitted)

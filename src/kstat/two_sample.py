@@ -2,14 +2,13 @@
 
 from typing import Any, Literal
 
-from kstat._checks import generator, is_unbiased
-from kstat._input import label_samples, read_samples
+from kstat._data import label_samples, read_samples
 from kstat._result import TestResult
+from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
-from kstat.kernels._choice import settle
+from kstat.kernels._choice import fit_kernel
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
-from kstat.methods._search import search
 
 
 def mmd2(
@@ -52,8 +51,9 @@ def mmd2(
     -0.019825
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, dask=chosen._dask)
-    return chosen._mmd2(settle(kernel, samples), samples, unbiased, rng)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, in_place=chosen._in_place)
+    fitted = fit_kernel(kernel, samples)
+    return chosen._for_samples(fitted, samples)._mmd2(fitted, samples, unbiased, rng)
 
 
 def mmd_test(
@@ -95,13 +95,9 @@ def mmd_test(
     0.0001
     """
     chosen, rng = choose_method(method, "mmd_test"), generator(rng)
-    samples, omitted = read_samples(label_samples([x, y, *more]), nan_policy, 2, dask=chosen._dask)
-    tried = [settle(kernel, samples, aggregates=True)]
-    verdict, fitted = search(chosen, lambda k: chosen._mmd_test(k[0], samples, null, rng), tried)
-    return verdict.result(
-        estimator="unbiased MMD²",
-        kernel=fitted,
-        method=chosen._recorded(),
-        sample_sizes=tuple(sample.n_rows for sample in samples),
-        n_omitted=omitted,
+    samples, omitted = read_samples(
+        label_samples([x, y, *more]), nan_policy, 2, in_place=chosen._in_place
     )
+    fitted = fit_kernel(kernel, samples, aggregates=True)
+    outcome = chosen._for_samples(fitted, samples, null)._mmd_search(fitted, samples, null, rng)
+    return outcome.result([fitted], [sample.n_rows for sample in samples], omitted)

@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-from kstat._points import Array
+from kstat._utils import Array
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n")
 # Percentages, prices, amounts with a unit, dates and times.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import kstat
-from kstat._points import Array
+from kstat._utils import Array
 from kstat.cli._report import Report
 from kstat.cli._samples import (
     Names,

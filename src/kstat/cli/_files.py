@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kstat._extras import require
-from kstat._options import thread_count
-from kstat._points import Array
+from kstat._utils import Array, thread_count
+from kstat._utils.extras import require
 from kstat.cli._cells import Column, cells_sql
 
 NUMERIC_TYPES = re.compile(r"BOOLEAN|FLOAT|DOUBLE|DECIMAL\(.*\)|U?\w*INT|U?INTEGER")

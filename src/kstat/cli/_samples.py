@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array
+from kstat._utils import Array
 from kstat.cli._cells import Column, Kind
 from kstat.cli._files import File, NpyFile, ParquetFile
 from kstat.cli._text import TextFile

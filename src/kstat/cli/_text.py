@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from kstat._points import Array
+from kstat._utils import Array
 from kstat.cli._cells import Column, Kind, trimmed
 from kstat.cli._files import TableFile
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kstat._input import Table, read_variables
+from kstat._data import Table, read_variables
 from kstat.kernels._choice import one_each, split
 from kstat.methods import Method, Nystrom
 from kstat.methods._choice import BY_NAME

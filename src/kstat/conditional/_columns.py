@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kstat._checks import Columns, column_tuple, generator
-from kstat._input import Table, read_variables
+from kstat._data import Table, read_variables
 from kstat._result import TestResult
-from kstat.conditional._given import Given
+from kstat._utils import column_tuple, generator
+from kstat._utils.checks import Columns
+from kstat.conditional._conditioning import Conditioning
 from kstat.conditional._regression import Side, regress
 from kstat.conditional._test import Plan, is_constant
 from kstat.conditional._variable import Variable
@@ -84,12 +85,12 @@ class ColumnTests:
         rest, rng = tuple(sorted(set(rest))), generator(rng)
         gaps = tuple(sorted(self._incomplete & {*first, *second, *rest}))
 
-        def prepare_given() -> Given | bool:
+        def prepare_given() -> Conditioning | bool:
             table = self._select(rest, gaps)
-            return not is_constant(table) and Given(table, self._kernel)
+            return not is_constant(table) and Conditioning(table, self._kernel)
 
         given = bool(rest) and self._recall(("given", rest, gaps), prepare_given)
-        if not isinstance(given, Given):
+        if not isinstance(given, Conditioning):
             tables = [self._select(columns, gaps) for columns in (first, second)]
             omitted = self.table.n_rows - tables[0].n_rows
             return self._plan.unconditional(tables, [self._kernel] * 2, rng, omitted)

@@ -11,22 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._cpu import shuffles
-from kstat._points import Array
-from kstat._result import Verdict
+from kstat._linalg import matmul
+from kstat._statistics.centring import u_from_double
+from kstat._statistics.spectrum import Spectrum
+from kstat._utils import Array
 from kstat.conditional._products import spectrum_of
 from kstat.conditional._strata import Strata
-from kstat.gram import _door
 from kstat.nulls import Null, Permutation, Spectral
-from kstat.nulls._centred import u_from_double
-from kstat.nulls._resample import Pools, Resampler
-from kstat.nulls._tail import Spectrum
+from kstat.nulls._limit import is_near_limit
+from kstat.nulls._pvalues import Calibration
+from kstat.nulls._resample import stratified_resampler
+from kstat.nulls._tail import chi2_log_tail
 
 HSIC_ROWS = 4  # a smaller stratum has no Γ
 BALANCE = 1.5  # times √strata, Γ's weight: it then has some more variance than the shared part
-# The spectral tail is trusted within these limits; benchmarks/conditional_study.py checks them.
-MIN_SHARED_ROWS = 40
-MIN_SHARED_PAIRS = 1000
+# The skewness added is these over the number of rows, or pairs, that matter to both variables.
+ROW_SKEWNESS, PAIR_SKEWNESS = 1.6, 40.0
 DEFAULT_TERMS = 1e10  # in all the default's permutations, some five seconds
 
 
@@ -61,7 +61,7 @@ def _covariances(a: Array, b: Array, strata: Strata) -> tuple[Array, Array]:
         left, right = (
             some.scatter(v[:, rows], v[:, rows]).reshape(-1, len(v) ** 2) for v in (a, b)
         )
-        total += _door.matmul(left.T / np.maximum(some.sizes - 1, 1), right.T)
+        total += matmul(left.T / np.maximum(some.sizes - 1, 1), right.T)
         squares.append([np.einsum("sk,sk->s", scatter, scatter) for scatter in (left, right)])
     pooled = total.reshape(p, p, q, q).transpose(0, 2, 1, 3).reshape(p * q, p * q)
     return pooled, np.concatenate(squares, axis=1)
@@ -82,18 +82,15 @@ def _limit_law(pooled: Array, own_squares: Array, extra: Array, variance: float)
     return Spectrum(np.append(top.weights * scale, weight), np.append(top.counts, rest / weight**2))
 
 
-def _is_near_limit(x: _Sums, y: _Sums, sizes: Array, informs: Array) -> bool:
-    """Whether enough rows, and pairs of rows in a stratum, matter to both variables."""
+def _excess_skewness(x: _Sums, y: _Sums, sizes: Array, informs: Array) -> float:
     second, fourth = x.trace * y.trace / sizes, x.fourth * y.fourth / sizes
-    return bool(
-        second.sum() ** 2 >= MIN_SHARED_ROWS * fourth.sum()
-        and (second[informs] ** 2).sum() ** 2 >= MIN_SHARED_PAIRS * (fourth[informs] ** 2).sum()
-    )
+    by_pairs = (fourth[informs] ** 2).sum() / ((second[informs] ** 2).sum() ** 2 or 1.0)
+    return float(max(ROW_SKEWNESS * fourth.sum() / second.sum() ** 2, PAIR_SKEWNESS * by_pairs))
 
 
-def judge_strata(
+def stratified_test(
     a: Array, b: Array, strata: Strata, null: Null | None, rng: np.random.Generator | None
-) -> Verdict:
+) -> Calibration:
     """Without `rng`, a statistic that would have to be permuted counts for nothing."""
     sizes, n = strata.sizes, a.shape[1]
     (a, unit_a), (b, unit_b) = _in_range(a), _in_range(b)
@@ -104,32 +101,31 @@ def judge_strata(
     gamma_variances = 2 * x.square_sum * y.square_sum / (m * (m - 3.0))
     informs, spread = gamma_variances > 0, x.trace * y.trace * scale
     if not spread.any():
-        return Verdict(0.0, 1.0, 0.0, null or Permutation(), True)
+        return Calibration.all_tie(0.0, null or Permutation())
     weight = informs * (1 + BALANCE * spread.sum() / math.sqrt((spread * spread).sum()))
     all_pairs = (pooled * pooled).sum()
     variance = 2 * (all_pairs - own_squares.sum()) + (weight**2 * gamma_variances).sum()
     if not variance > 1e-12 * all_pairs:
-        return Verdict(0.0, 1.0, 0.0, null or Permutation(), True)
+        return Calibration.all_tie(0.0, null or Permutation())
 
     # Γ[s] = |C[s]|² − m/(m − 2)·Σ|a|²|b|² + a constant that no permutation changes.
     constant = (weight * x.trace * y.trace / ((m - 1.0) * (m - 2))).sum()
     own = (weight * m / (m - 2)).repeat(sizes) * x.norms
-    job = shuffles.StratifiedProduct(
-        a.T.copy(), b.T.copy(), np.cumsum(sizes), weight - 1, own, y.norms
-    )
-    pools = Pools(np.arange(n), np.cumsum(sizes))
-    resampler = Resampler(job, pools, n * (len(a) * len(b) + 8.0))
+    resampler = stratified_resampler(a, b, sizes, weight - 1, own, y.norms)
     observed = float(resampler.observed() + constant)
     z, pairs = observed / math.sqrt(variance), n * (n - 1.0) / (unit_a * unit_b) ** 2
-    if isinstance(null, Spectral) or (null is None and _is_near_limit(x, y, sizes, informs)):
+    near = null is None and is_near_limit(_excess_skewness(x, y, sizes, informs), measured=False)
+    if near or isinstance(null, Spectral):
         law = _limit_law(pooled, own_squares, weight - 1, variance)
-        return Verdict.from_tail(observed / pairs, law.log_tail(z), Spectral(), z=z)
+        return Calibration.from_tail(observed / pairs, chi2_log_tail(law, z), Spectral(), z=z)
     if rng is None:
-        return Verdict.from_tail(observed / pairs, 0.0, Spectral(), z=z)
+        return Calibration.from_tail(observed / pairs, 0.0, Spectral(), z=z)
     affordable = Permutation(int(min(max(DEFAULT_TERMS / resampler.terms, 199), 9999)))
     chosen = null if isinstance(null, Permutation) else affordable
     tolerance = 1e-9 * (abs(observed) + (weight + 1).max() * spread.sum())
-    verdict = resampler.verdict(tolerance, chosen, rng, hurry=null is None, z=z, permuted="rows")
-    assert verdict.null_distribution is not None
-    draws = (verdict.null_distribution + constant) / pairs
-    return verdict._replace(statistic=observed / pairs, null_distribution=draws)
+    test = resampler.calibrate(
+        tolerance, chosen, rng, stop_early=null is None, z=z, permuted="rows"
+    )
+    assert test.draws is not None
+    draws = (test.draws + constant) / pairs
+    return test._replace(observed=observed / pairs, draws=draws)

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import check_flag, check_positive, generator
-from kstat._options import progress_bar
-from kstat._points import Array, Points
+from kstat import _engine
+from kstat._engine import Points
+from kstat._features.anchor import semidefinite
+from kstat._features.nystrom import NystromMap
+from kstat._linalg import inverse_root, matmul, partial_out, pivoted_cholesky, ridge_whitening
+from kstat._utils import Array, check_flag, check_positive, chunks, generator, progress_bar
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
-from kstat.conditional._basis import Basis, chunks
-from kstat.gram import _door
-from kstat.gram._anchor import semidefinite
-from kstat.gram._lowrank import inverse_root, pivoted_cholesky
-from kstat.kernels._choice import settle_each
+from kstat.kernels._choice import fit_each
 
 EXACT_RANK = 2048
 EXACT_CELLS = 2**25  # in one factor: 268 MB
@@ -30,7 +29,7 @@ def _exact_factor(points: Points, name: str) -> Array:
     rank = min(EXACT_RANK, EXACT_CELLS // n)
     factor = pivoted_cholesky(points, rank, 0.0, np.random.default_rng(0))
     if len(factor.pivots) == rank < n:
-        left = factor.residual.sum() / _door.paired(points, points).sum()
+        left = factor.residual.sum() / _engine.paired(points, points).sum()
         if left > EXACT_TOLERANCE:
             raise ValueError(
                 f"method='exact' holds a factor of rank {rank:,} for {n:,} rows, which leaves "
@@ -39,16 +38,10 @@ def _exact_factor(points: Points, name: str) -> Array:
     return factor.features.T
 
 
-def _nystrom_basis(points: Points, rank: int, rng: np.random.Generator) -> Basis:
+def _nystrom_basis(points: Points, rank: int, rng: np.random.Generator) -> NystromMap:
     n = len(points)
     some = points[rng.choice(n, min(n, max(PIVOT_ROWS * rank, 4096)), replace=False)]
-    factor = pivoted_cholesky(some, rank, 1e-10, rng)
-    return Basis(some[factor.pivots], factor.whitening())
-
-
-def _product(left: Array, right: Array) -> Array:
-    """left @ right.T, where a constant variable leaves one of them empty."""
-    return _door.matmul(left, right) if left.size and right.size else left @ right.T
+    return NystromMap.of_factor(some, pivoted_cholesky(some, rank, 1e-10, rng))
 
 
 def _scatters(
@@ -65,7 +58,7 @@ def _scatters(
     with progress_bar("feature sums") as report:
         for rows in chunks(n, 2048):
             parts = [
-                whole[k][:, rows] if rank is None else bases[k](points[rows])
+                whole[k][:, rows] if rank is None else bases[k].transposed(points[rows])
                 for k, points in enumerate(variables)
             ]
             if not rows.start:
@@ -74,7 +67,7 @@ def _scatters(
             for k, part in enumerate(parts):
                 sums[k] += part.sum(axis=1)
             for i, j in wanted:
-                sums[i, j] += _product(parts[i], parts[j])
+                sums[i, j] += matmul(parts[i], parts[j])
             report(rows.stop / n)
     return {(i, j): sums[i, j] - np.outer(sums[i], sums[j]) / n for i, j in wanted}
 
@@ -82,7 +75,9 @@ def _scatters(
 def _suits_matrices(variables: list[Points], ridge: float) -> bool:
     """Whether the ridge stands clear of their rounding, and z's factor would be as costly."""
     points, n = variables[2], len(variables[2])
-    if n > EXACT_RANK or any(_door.paired(v, v).mean() > MAX_CONDITION * ridge for v in variables):
+    if n > EXACT_RANK or any(
+        _engine.paired(v, v).mean() > MAX_CONDITION * ridge for v in variables
+    ):
         return False
     if n <= FEW_ROWS:
         return True
@@ -94,7 +89,7 @@ def _from_matrices(variables: list[Points], ridge: float, normalized: bool) -> f
     n = len(variables[0])
 
     def centred(points: Points) -> Array:
-        block = _door.matrix(points, points)[0]
+        block = _engine.matrix(points, points)[0]
         block -= block.mean(axis=0)
         block -= block.mean(axis=1, keepdims=True)
         return block
@@ -103,15 +98,15 @@ def _from_matrices(variables: list[Points], ridge: float, normalized: bool) -> f
         """nε(G + nεI)⁻¹."""
         np.einsum("ii->i", block)[:] += n * ridge
         root = np.multiply(inverse_root(block).T, math.sqrt(n * ridge), order="C")
-        return _door.matmul(root, root)
+        return matmul(root, root)
 
     def operator(points: Points) -> Array:
         block = centred(points)
         return np.eye(n) - left_over(block) if normalized and block.any() else block / n
 
     rest = left_over(centred(variables[2]))
-    left = _door.matmul(operator(variables[0]), rest)
-    return max(float(np.einsum("ij,ij->", left, _door.matmul(rest, operator(variables[1])))), 0.0)
+    left = matmul(operator(variables[0]), rest)
+    return max(float(np.einsum("ij,ij->", left, matmul(rest, operator(variables[1])))), 0.0)
 
 
 def conditional_hsic(
@@ -165,7 +160,7 @@ def conditional_hsic(
         raise ValueError(f"ridge must be at least {MIN_RIDGE}, or rounding decides; not {ridge}")
     tables, _ = read_triple(x, y, z, nan_policy, 2)
     n, conditions = tables[0].n_rows, len(tables) == 3
-    kernels = settle_each(split_kernels(kernel, tables, conditions)[: len(tables)], tables)
+    kernels = fit_each(split_kernels(kernel, tables, conditions)[: len(tables)], tables)
     tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]
     if name == "nystrom" or (name == "auto" and n > EXACT_RANK):
         rank = rank or DEFAULT_RANK
@@ -178,12 +173,10 @@ def conditional_hsic(
     wanted = [(0, 1)] + [(0, 2), (1, 2), (2, 2)] * conditions + [(0, 0), (1, 1)] * normalized
     sums = _scatters(variables, wanted, rank, rng)
 
-    def whitening(k: int) -> Array:
-        return inverse_root(sums[k, k] + n * ridge * np.eye(len(sums[k, k])))
-
     cross = sums[0, 1]
     if conditions:
-        root = whitening(2)
-        cross = cross - _product(_product(sums[0, 2], root), _product(sums[1, 2], root))
-    cross = _product(whitening(0), _product(whitening(1), cross)) if normalized else cross / n
-    return float((cross * cross).sum())
+        cross = partial_out(cross, sums[0, 2], sums[1, 2], ridge_whitening(sums[2, 2], n * ridge))
+    if normalized:
+        left, right = (ridge_whitening(sums[k, k], n * ridge) for k in (0, 1))
+        return float((matmul(left, matmul(right, cross)) ** 2).sum())
+    return float(((cross / n) ** 2).sum())

@@ -8,11 +8,14 @@ import math
 
 import numpy as np
 
-from kstat._points import Array
-from kstat.conditional._basis import Basis, gaussian
-from kstat.conditional._ridge import RIDGES, UNDERSMOOTHING, evidence_cost
+from kstat._features.landmarks import greedy_map
+from kstat._linalg import evidence_cost
+from kstat._utils import Array
+from kstat.conditional._kernels import gaussian
 from kstat.conditional._strata import Strata
 
+RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
+UNDERSMOOTHING = 0.03  # of the evidence's penalty: at 0.3 a ten-column null was rejected in 11%
 MAX_FEATURES = 48
 MAX_SLOPES = 16
 
@@ -52,13 +55,13 @@ def remove_interactions(
     z = z / math.sqrt(z.shape[1])
     size = (strata.sizes.astype(float) ** 2).sum() / len(z)
     count = int(min(4 + 1.5 * math.sqrt(size), MAX_FEATURES))
-    basis = Basis.choose(gaussian(z[typical]), count, 1e-4)
+    basis = greedy_map(gaussian(z[typical]), count, 1e-4)
     fitted = fitted / (math.sqrt(fitted.var(axis=1).sum()) or 1.0)
     # What the strata miss adds up over them, so the more there are, the less they may miss.
     undersmoothing = UNDERSMOOTHING * max(len(strata.sizes) / 100, 1) ** -0.5
     effective = []
     for rows, some in strata.batches():
-        features = [basis(gaussian(z[rows])), z[rows, :MAX_SLOPES].T, fitted[:, rows]]
+        features = [basis.transposed(gaussian(z[rows])), z[rows, :MAX_SLOPES].T, fitted[:, rows]]
         effective.append(
             _fit_batch(np.concatenate(features), values[:, rows], some, undersmoothing)
         )

@@ -6,18 +6,20 @@ true null was rejected in 62% of runs, and in 2% with smooth scores.
 """
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import ndtr
 
-from kstat._input import Table
-from kstat._points import Array
-from kstat.kernels import Auto, Delta, Kernel
-from kstat.kernels._base import OnColumns, Product, Scaled, Sum
-from kstat.kernels._choice import settle
+from kstat._data import Table
+from kstat._engine import Operation, Points
+from kstat._utils import Array
+from kstat.kernels import Auto, Kernel
+from kstat.kernels._choice import fit_kernel
 from kstat.kernels._median import FIT_ROWS
+from kstat.kernels._radial import LOG2_E
 
 WIDENING = 1.5  # of the median bandwidth: power against a shared noise rose from .53 to .70
 DEGREES = (3, 5)
@@ -57,9 +59,9 @@ def _smooth_scores(kernel: Auto, n: int) -> Auto:
     return dataclasses.replace(kernel, layout=layout)
 
 
-def fit_kernel(kernel: Any, table: Table, widening: float) -> Kernel:
+def fit_smoothed(kernel: Any, table: Table, widening: float) -> Kernel:
     """What the user has settled stays as it is."""
-    fitted = settle(kernel, [table])
+    fitted = fit_kernel(kernel, [table])
     if not isinstance(fitted, Auto):
         return fitted
     if kernel is None or kernel.layout is None:
@@ -69,18 +71,7 @@ def fit_kernel(kernel: Any, table: Table, widening: float) -> Kernel:
     return fitted
 
 
-def coded_columns(kernel: Any, table: Table) -> set[int]:
-    """The columns that the kernel treats as categories."""
-    match kernel:
-        case Auto():
-            return {*table.categorical, *table.locate(kernel.categorical)}
-        case Delta():
-            return set(range(table.n_columns))
-        case OnColumns():
-            positions = table.locate(kernel.columns)
-            return {positions[k] for k in coded_columns(kernel.kernel, kernel.select(table))}
-        case Scaled():
-            return coded_columns(kernel.kernel, table)
-        case Sum() | Product():
-            return coded_columns(kernel.left, table) | coded_columns(kernel.right, table)
-    return set()
+def gaussian(rows: Array) -> Points:
+    """Under the kernel of unit bandwidth."""
+    squared = Points.metric(Operation.SQUARED, rows, math.sqrt(0.5), smooth=True)
+    return squared.apply("exponential", -LOG2_E)

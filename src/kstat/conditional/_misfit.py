@@ -10,13 +10,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kstat._options import thread_count
-from kstat._points import Array
-from kstat.conditional._basis import chunks, spaced
-from kstat.conditional._given import Given
+from kstat._linalg import matmul, principal_axes
+from kstat._utils import Array, chunks, spaced, thread_count
+from kstat.conditional._conditioning import Conditioning
 from kstat.conditional._products import Products, outer
-from kstat.gram import _door
-from kstat.gram._spectrum import principal_axes
 
 NEIGHBOURS = (3, 8, 24)  # few for fine misfit, and many for faint
 DIMENSIONS = 4  # of z in which they are sought: in more, none is near
@@ -33,7 +30,7 @@ PROBED_ROWS = 2000
 class _Neighbourhoods:
     """Each row's part of the evidence, in an order that no shuffle of the input changes."""
 
-    def __init__(self, products: Products, mappings: Sequence[Array], given: Given) -> None:
+    def __init__(self, products: Products, mappings: Sequence[Array], given: Conditioning) -> None:
         from scipy.spatial import KDTree
 
         x, y, weights = products.x.values, products.y.values, products.weights
@@ -41,7 +38,7 @@ class _Neighbourhoods:
         direction = direction / math.sqrt((direction * direction).sum())
         pulls = np.concatenate(
             [
-                _door.matmul(outer(x[:, rows], weights[:, rows]).T, direction)
+                matmul(outer(x[:, rows], weights[:, rows]).T, direction)
                 for rows in chunks(x.shape[1])
             ]
         )
@@ -49,10 +46,10 @@ class _Neighbourhoods:
         self.rows = np.lexsort((own, given.variable.hashes[given.order]))
         self.pulls, self.y, self.own = pulls[self.rows], y.T[self.rows], own[self.rows]
         mapping = np.concatenate([one / math.sqrt((one * one).sum()) for one in mappings])
-        typical = _door.matmul(mapping, given.coordinates[self.rows[spaced(len(own), PROBED_ROWS)]])
+        typical = matmul(mapping, given.coordinates[self.rows[spaced(len(own), PROBED_ROWS)]])
         axes = principal_axes(typical - typical.mean(axis=1, keepdims=True), DIMENSIONS, 1e-6)
-        mapping = _door.matmul(axes, mapping.T) if len(axes) else mapping[:1]
-        places = _door.matmul(given.coordinates, mapping)[self.rows]
+        mapping = matmul(axes, mapping.T) if len(axes) else mapping[:1]
+        places = matmul(given.coordinates, mapping)[self.rows]
         # A tree cannot split tied rows, and would compare each with all.
         places += 1e-7 * np.random.default_rng(0).random(places.shape)
         self.tree = KDTree(places, balanced_tree=False, compact_nodes=False)
@@ -86,7 +83,7 @@ class _Neighbourhoods:
 
 
 def trusted_rows(
-    products: Products, mappings: Sequence[Array], given: Given, *, again: bool
+    products: Products, mappings: Sequence[Array], given: Conditioning, *, again: bool
 ) -> Array | None:
     """The rows away from any misfit that could explain the evidence, or None if there is none."""
     found, n = _Neighbourhoods(products, mappings, given), products.weights.shape[1]

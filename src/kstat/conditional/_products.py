@@ -10,16 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array
-from kstat._result import Verdict
-from kstat.conditional._basis import chunks
+from kstat._linalg import Tridiagonal, matmul
+from kstat._statistics.spectrum import Spectrum, block_spectrum
+from kstat._utils import Array, chunks
 from kstat.conditional._regression import Residuals
 from kstat.conditional._strata import Strata
-from kstat.gram import _door
-from kstat.gram._spectrum import Reduced
 from kstat.nulls import Spectral
-from kstat.nulls._centred import block_spectrum
-from kstat.nulls._tail import Spectrum
+from kstat.nulls._pvalues import Calibration
+from kstat.nulls._tail import chi2_log_tail
 
 MAX_TERMS = 512
 ALL_EIGENVALUES = 128  # of more terms, only the largest are found
@@ -48,7 +46,7 @@ def _pair_products(lines: Array) -> Array:
 def spectrum_of(covariance: Array) -> Spectrum:
     if len(covariance) > ALL_EIGENVALUES:
         return block_spectrum(covariance)
-    return Spectrum(Reduced(covariance).eigenvalues(), np.ones(len(covariance)))
+    return Spectrum(Tridiagonal(covariance).eigenvalues(), np.ones(len(covariance)))
 
 
 def _total(a: Array, b: Array, weights: Array) -> Array:
@@ -66,7 +64,7 @@ def _covariance(*factors: Array) -> Array:
     packed = np.zeros(1)
     for rows in chunks(factors[0].shape[1], 2048):
         a, b, c = (_pair_products(lines[:, rows]) for lines in factors)
-        packed = packed + (_door.matmul(outer(a, b), c) if len(c) > 1 else _door.matmul(a * c, b))
+        packed = packed + (matmul(outer(a, b), c) if len(c) > 1 else matmul(a * c, b))
     packed = packed.reshape([table.max() + 1 for table in places])
     full = packed[places[0]][:, :, places[1]][..., places[2]].transpose(0, 2, 4, 1, 3, 5)
     return full.reshape(math.isqrt(full.size), -1)
@@ -99,7 +97,7 @@ class Products(NamedTuple):
         return Products(x, y, weights, _total(x.values, y.values, weights))
 
 
-def judge_products(products: Products, strata: Strata, to_beat: float | None = None) -> Verdict:
+def product_test(products: Products, strata: Strata, to_beat: float | None = None) -> Calibration:
     """With `to_beat`, p is 1 if not even the lightest tail would give a smaller log p-value."""
     x, y, weights, total = products
     n, sizes = weights.shape[1], strata.sizes
@@ -114,13 +112,13 @@ def judge_products(products: Products, strata: Strata, to_beat: float | None = N
     own = left * right * norms * inflation
     square = float((shrinkage[:, :, None] * total * total).sum() / units[0] / units[1])
     statistic = float((square - own.sum()) * units[0] * units[1] / (n * (n - 1)))
-    nothing = Verdict.from_tail(statistic, 0.0, Spectral(), z=0.0)
+    nothing = Calibration.from_tail(statistic, 0.0, Spectral(), z=0.0)
     if not own.any():
         return nothing
     excess = float(square / _unseen_variance(left, right) - own.sum())
     if to_beat is not None:
         flat_z = excess / own.sum() * math.sqrt(total.size / 2)
-        if Spectrum.flat(total.size).log_tail(flat_z) >= to_beat:
+        if chi2_log_tail(Spectrum.flat(total.size), flat_z) >= to_beat:
             return nothing
     a, b = x.values * np.sqrt(inflation / units[0]), y.values / math.sqrt(units[1])
     covariance = _covariance(a, b, weights)
@@ -129,4 +127,6 @@ def judge_products(products: Products, strata: Strata, to_beat: float | None = N
     if not variance > 1e-5 * all_pairs:  # one row is all there is
         return nothing
     z = excess / math.sqrt(variance)
-    return Verdict.from_tail(statistic, spectrum_of(covariance).log_tail(z), Spectral(), z=z)
+    return Calibration.from_tail(
+        statistic, chi2_log_tail(spectrum_of(covariance), z), Spectral(), z=z
+    )

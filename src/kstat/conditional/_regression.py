@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array
-from kstat.conditional._basis import Basis, chunks, gaussian, spaced
-from kstat.conditional._given import Given
-from kstat.conditional._interactions import remove_interactions
-from kstat.conditional._ridge import UNDERSMOOTHING, Ridge
+from kstat import _engine
+from kstat._features.landmarks import greedy_map
+from kstat._features.nystrom import NystromMap
+from kstat._linalg import Ridge, greedy_cholesky, matmul
+from kstat._utils import Array, chunks, spaced
+from kstat.conditional._conditioning import Conditioning
+from kstat.conditional._interactions import RIDGES, UNDERSMOOTHING, remove_interactions
+from kstat.conditional._kernels import gaussian
 from kstat.conditional._strata import Strata
 from kstat.conditional._variable import Variable
-from kstat.gram import _door
-from kstat.gram._lowrank import greedy_cholesky
 
 TUNING_RANK = 50
 TUNING_CANDIDATES = 256
@@ -33,7 +34,7 @@ DETERMINED = 1e-6  # a residual share of the variance that is only the error of 
 
 
 class Residuals(NamedTuple):
-    """[component, row], in the order of `Given`."""
+    """[component, row], in the order of `Conditioning`."""
 
     values: Array
     degrees_of_freedom: Array  # that each component's fit used
@@ -58,12 +59,12 @@ def default_rank(n: int) -> int:
     return int(100 * min(max(n / 2000, 1), 500) ** 0.2)
 
 
-def _choose_basis(mapped: Array, count: int, rank: int, tolerance: float) -> Basis:
+def _choose_basis(mapped: Array, count: int, rank: int, tolerance: float) -> NystromMap:
     """From `count` typical and outlying rows."""
     if len(mapped) > count:
         outlying = np.argsort(np.einsum("ij,ij->i", mapped, mapped), kind="stable")[-(count // 4) :]
         mapped = mapped[np.concatenate([spaced(len(mapped), count - count // 4), outlying])]
-    return Basis.choose(gaussian(mapped), rank, tolerance)
+    return greedy_map(gaussian(mapped), rank, tolerance)
 
 
 class _Fit(NamedTuple):
@@ -71,8 +72,16 @@ class _Fit(NamedTuple):
 
     mapping: Array
     mapped: Array
-    basis: Basis
+    basis: NystromMap
     ridge: Ridge
+    cost: float
+    penalties: Array  # with the best evidence, for each target
+
+    @staticmethod
+    def of(mapping: Array, mapped: Array, basis: NystromMap, ridge: Ridge) -> "_Fit":
+        costs = ridge.evidence(RIDGES)[0]
+        best = float(costs.min(axis=1).sum()), RIDGES[costs.argmin(axis=1)]
+        return _Fit(mapping, mapped, basis, ridge, *best)
 
     def split(self, penalties: Array) -> tuple[Array, Array]:
         """The coefficients of the features, and the slopes."""
@@ -81,20 +90,20 @@ class _Fit(NamedTuple):
 
     def gradient_products(self) -> Array:
         """The summed outer products of the fitted functions' gradients in z."""
-        coefficients, slopes = self.split(self.ridge.penalties)
+        coefficients, slopes = self.split(self.penalties)
         weights, landmarks = self.basis.weights(coefficients), self.basis.landmarks
         rows = self.mapped[spaced(len(self.mapped), GRADIENT_ROWS)]
-        kernel = _door.matrix(gaussian(rows), landmarks)[0]
+        kernel = _engine.matrix(gaussian(rows), landmarks)[0]
         heads = np.concatenate([np.ones((1, len(landmarks))), landmarks.arrays[0].T])
-        sums = _door.matmul((heads[:, None] * weights).reshape(-1, len(landmarks)), kernel)
+        sums = matmul((heads[:, None] * weights).reshape(-1, len(landmarks)), kernel)
         sums = sums.reshape(len(heads), len(weights), len(rows))
         along = (sums[1:] - sums[0] * rows.T[:, None]).reshape(len(self.mapping), -1)
-        gradients = _door.matmul(self.mapping.T, along.T) + slopes.T.repeat(len(rows), axis=1)
-        return _door.matmul(gradients, gradients)
+        gradients = matmul(self.mapping.T, along.T) + slopes.T.repeat(len(rows), axis=1)
+        return matmul(gradients, gradients)
 
 
 def _ridge(
-    basis: Basis,
+    basis: NystromMap,
     mapped: Array,
     z: Array,
     targets: Array,
@@ -108,10 +117,10 @@ def _ridge(
     sums, unfinished = np.zeros((size, size + len(targets))), np.zeros(size)
     for rows in chunks(n):
         lines = np.concatenate(
-            [basis(points[rows]), z[rows].T / math.sqrt(width), targets[:, rows]]
+            [basis.transposed(points[rows]), z[rows].T / math.sqrt(width), targets[:, rows]]
         )
         features = lines[:size]
-        sums += _door.matmul(features, lines)
+        sums += matmul(features, lines)
         if codes is None:
             unfinished += features.sum(axis=1)
         else:
@@ -121,7 +130,7 @@ def _ridge(
             unfinished, first = totals[:, -1] * continues, codes[rows.start]
             if done := totals.shape[1] - int(continues):
                 totals = totals[:, :done] / np.sqrt(strata.sizes[first : first + done])
-                sums[:, :size] -= _door.matmul(totals, totals)
+                sums[:, :size] -= matmul(totals, totals)
         if report is not None:
             report(rows.stop / n)
     scatter = sums[:, :size] - np.outer(unfinished, unfinished) / strata.sizes[-1]
@@ -133,9 +142,9 @@ def _learn_mapping(z: Array, targets: Array, strata: Strata) -> _Fit:
     width = z.shape[1]
 
     def fit(mapping: Array) -> _Fit:
-        mapped = _door.matmul(z, mapping)
+        mapped = matmul(z, mapping)
         basis = _choose_basis(mapped, TUNING_CANDIDATES, TUNING_RANK, 1e-6)
-        return _Fit(mapping, mapped, basis, _ridge(basis, mapped, z, targets, strata))
+        return _Fit.of(mapping, mapped, basis, _ridge(basis, mapped, z, targets, strata))
 
     best = last = fit(np.eye(width) / math.sqrt(2 * width))
     for _ in range(ROUNDS if width > 1 else 0):
@@ -150,17 +159,21 @@ def _learn_mapping(z: Array, targets: Array, strata: Strata) -> _Fit:
         if (np.abs(new - old) < SETTLED * np.sqrt(np.outer(old.diagonal(), old.diagonal()))).all():
             break
         last = fit(mapping)
-        best = min(best, last, key=lambda one: one.ridge.cost)
+        best = min(best, last, key=lambda one: one.cost)
     for _ in range(HALVINGS):
         last = fit(2 * best.mapping)
-        if last.ridge.cost >= best.ridge.cost:
+        if last.cost >= best.cost:
             break
         best = last
     return best
 
 
 def _subtract_fit(
-    values: Array, variable: Variable, given: Given, rank: int, report: Callable[[float], None]
+    values: Array,
+    variable: Variable,
+    given: Conditioning,
+    rank: int,
+    report: Callable[[float], None],
 ) -> tuple[Residuals, Array]:
     z, strata = given.coordinates, given.strata
     n, width = z.shape
@@ -168,14 +181,14 @@ def _subtract_fit(
     leading = values[: min(variable.components[1], TUNING_TARGETS)]
     tuned = _learn_mapping(z[rows], some.demean(leading.take(rows, axis=1)), some)
     # Features too weak to stand up to the penalty need not be computed.
-    tolerance = min(max(UNDERSMOOTHING * tuned.ridge.penalties.min() / n, 1e-8), 1e-4)
-    mapped = _door.matmul(tuned.mapping, z).T.copy()
+    tolerance = min(max(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8), 1e-4)
+    mapped = matmul(tuned.mapping, z).T.copy()
     basis = _choose_basis(mapped[rows], max(4 * rank, 400), rank, tolerance)
-    fit = _Fit(tuned.mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
-    penalties = UNDERSMOOTHING * fit.ridge.penalties
+    fit = _Fit.of(tuned.mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
+    penalties = UNDERSMOOTHING * fit.penalties
     coefficients, slopes = fit.split(penalties)
     fitted = basis.combine(coefficients, gaussian(mapped))
-    fitted += _door.matmul(slopes, z)
+    fitted += matmul(slopes, z)
     values -= strata.demean(fitted)
     effective = np.maximum(strata.sizes - 1, 1)
     if len(strata.sizes) > 1 and (own := given.own_coordinates).size:
@@ -185,7 +198,7 @@ def _subtract_fit(
 
 
 def regress(
-    variable: Variable, given: Given, rank: int | None, report: Callable[[float], None]
+    variable: Variable, given: Conditioning, rank: int | None, report: Callable[[float], None]
 ) -> Side:
     """The variable's components, less their stratum means and their fit on the coordinates."""
     (components, coarse), strata = variable.components, given.strata

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array
-from kstat.gram import _door
+from kstat._linalg import matmul
+from kstat._utils import Array
 
 BATCH_ROWS = 2**15
 ENGINE_TERMS = 20_000  # in a stratum's product, from which a call of its own pays
@@ -45,7 +45,7 @@ class Strata(NamedTuple):
         if left.size * len(right) < ENGINE_TERMS * len(self.sizes):
             return np.stack([self.sums(left * line) for line in right]).T
         parts = (np.split(lines, np.cumsum(self.sizes[:-1]), axis=1) for lines in (left, right))
-        return np.stack([_door.matmul(a, b) for a, b in zip(*parts, strict=True)])
+        return np.stack([matmul(a, b) for a, b in zip(*parts, strict=True)])
 
     def demean(self, values: Array) -> Array:
         """In place."""

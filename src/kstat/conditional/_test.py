@@ -5,20 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._checks import generator
-from kstat._input import Table
-from kstat._options import progress_bar
-from kstat._result import TestResult, Verdict
+from kstat._data import Table
+from kstat._result import TestResult
+from kstat._utils import generator, progress_bar
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
-from kstat.conditional._given import Given
-from kstat.conditional._judge import judge
+from kstat.conditional._conditioning import Conditioning
 from kstat.conditional._misfit import trusted_rows
 from kstat.conditional._regression import Side, default_rank, regress
+from kstat.conditional._residual_test import residual_test
 from kstat.conditional._variable import Variable
 from kstat.independence import hsic_test_of_tables
 from kstat.methods._choice import choose_method
+from kstat.methods._outcome import Outcome
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._pvalues import Calibration
 
 MAX_RANK = 1024
 RETESTED_BELOW = 0.1  # a larger p-value rejects nothing, so its cause need not be sought
@@ -39,7 +40,7 @@ class Plan(NamedTuple):
             raise ValueError(f"conditional_test takes a rank of at most {MAX_RANK}, not {rank}")
         return Plan(method, rank, choose_null(null, (Spectral, Permutation), "conditional_test"))
 
-    def check(self, given: Given) -> None:
+    def check(self, given: Conditioning) -> None:
         if isinstance(self.null, Permutation) and not given.is_discrete:
             raise ValueError(
                 "null='permutation' shuffles rows that have the same z, but z is continuous; use "
@@ -53,46 +54,48 @@ class Plan(NamedTuple):
         chosen = choose_method(self.method, "hsic_test")
         return hsic_test_of_tables(tables, omitted, kernels, chosen, self.null or "auto", rng)
 
-    def _judge_away_from_misfit(
+    def _test_away_from_misfit(
         self,
         pair: Sequence[Variable],
         sides: Sequence[Side],
-        given: Given,
+        given: Conditioning,
         rng: np.random.Generator,
-    ) -> tuple[Verdict, int]:
+    ) -> tuple[Calibration, int]:
         """The largest p-value as suspect rows are left out, and the rows that gave it."""
         n = pair[0].table.n_rows
-        verdict, products = judge(sides[0], sides[1], given, self.null, rng)
+        test, products = residual_test(sides[0], sides[1], given, self.null, rng)
         tested, rank = n, self.rank or default_rank(n)
         for again in range(MAX_RETESTS):
-            if not products or verdict.pvalue >= RETESTED_BELOW or pair[0].table.n_rows < MIN_ROWS:
+            if not products or test.pvalue >= RETESTED_BELOW or pair[0].table.n_rows < MIN_ROWS:
                 break
             mappings = [side.mapping for side in sides if side.mapping is not None]
             if (rows := trusted_rows(products, mappings, given, again=again > 0)) is None:
                 break
             pair = [Variable(one.table.rows(rows), one.kernel) for one in pair]
-            given = Given(given.variable.table.rows(rows), given.variable.kernel)
+            given = Conditioning(given.variable.table.rows(rows), given.variable.kernel)
             sides = [regress(one, given, rank, lambda share: None) for one in pair]
-            later, products = judge(sides[0], sides[1], given, self.null, rng)
-            if later.log_pvalue > verdict.log_pvalue:
-                verdict = verdict._replace(pvalue=later.pvalue, log_pvalue=later.log_pvalue)
+            later, products = residual_test(sides[0], sides[1], given, self.null, rng)
+            if later.log_pvalue > test.log_pvalue:
+                test = test._replace(pvalue=later.pvalue, log_pvalue=later.log_pvalue)
                 tested = len(rows)
-        return verdict, tested
+        return test, tested
 
     def conditional(
         self,
         pair: tuple[Variable, Variable],
-        given: Given,
+        given: Conditioning,
         rng: np.random.Generator,
         omitted: int,
-        fit: Callable[[Variable, Given, int | None, Callable[[float], None]], Side] = regress,
+        fit: Callable[
+            [Variable, Conditioning, int | None, Callable[[float], None]], Side
+        ] = regress,
     ) -> TestResult:
         self.check(given)
         n, sizes = pair[0].table.n_rows, given.strata.sizes
         with progress_bar("conditional test") as report:
             x = fit(pair[0], given, self.rank, lambda share: report(0.4 * share))
             y = fit(pair[1], given, self.rank, lambda share: report(0.4 + 0.4 * share))
-            verdict, tested = self._judge_away_from_misfit(pair, (x, y), given, rng)
+            test, tested = self._test_away_from_misfit(pair, (x, y), given, rng)
         details = {
             "strata": len(sizes),
             "small_strata": int((sizes == 1).sum()),
@@ -101,21 +104,20 @@ class Plan(NamedTuple):
             "unexplained": (x.unexplained, y.unexplained),
             **({} if given.is_discrete else {"rank": self.rank or default_rank(n)}),
         }
-        return verdict._replace(details={**verdict.details, **details}).result(
-            estimator="HSIC within strata" if given.is_discrete else "HSIC of residuals",
-            kernel=(pair[0].kernel, pair[1].kernel, given.variable.kernel),
-            method="nystrom" if self.rank is None else self.method,
-            sample_sizes=(n,),
-            n_omitted=omitted,
-        )
+        method = "nystrom" if self.rank is None else self.method
+        estimator = "HSIC within strata" if given.is_discrete else "HSIC of residuals"
+        outcome = Outcome(method, estimator, test.observed, test, details=details)
+        return outcome.result([pair[0].kernel, pair[1].kernel, given.variable.kernel], [n], omitted)
 
 
 def is_constant(table: Table) -> bool:
     first = table.values[:1]
-    return all(
-        ((chunk.values == first) | (chunk.values != chunk.values) & (first != first)).all()
-        for chunk in table.chunks()
-    )
+
+    def is_like_first(chunk: Table, start: int) -> bool:
+        cells = chunk.values
+        return bool(((cells == first) | (cells != cells) & (first != first)).all())
+
+    return all(table.scan(is_like_first))
 
 
 def conditional_test(
@@ -177,4 +179,4 @@ def conditional_test(
     if not needs_z:
         return plan.unconditional(tables[:2], kernels[:2], rng, omitted)
     pair = Variable(tables[0], kernels[0]), Variable(tables[1], kernels[1])
-    return plan.conditional(pair, Given(tables[2], kernels[2]), rng, omitted)
+    return plan.conditional(pair, Conditioning(tables[2], kernels[2]), rng, omitted)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kstat._input import Table
-from kstat._points import Array
-from kstat.conditional._basis import Basis, spaced
-from kstat.conditional._kernels import WIDENING, coded_columns, fit_kernel
-from kstat.gram._anchor import semidefinite
-from kstat.gram._spectrum import principal_axes
+from kstat._data import Table
+from kstat._features.anchor import semidefinite
+from kstat._features.landmarks import greedy_map
+from kstat._linalg import principal_axes
+from kstat._utils import Array, hash_rows, spaced
+from kstat.conditional._kernels import WIDENING, fit_smoothed
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._rows import comparable_codes, hash_rows, invariant_keys
+from kstat.kernels._rows import comparable_codes, invariant_keys
 
 MAX_COMPONENTS = 16
 LEAST_SHARE = 0.01  # of the first component's variance; by default one column keeps four
@@ -43,8 +43,8 @@ class Variable:
     def __init__(self, table: Table, kernel: Any, widening: float = WIDENING) -> None:
         # Landmarks are chosen down to residuals that float32 cannot hold.
         self.table = table._replace(values=table.floats().astype(np.float64, copy=False))
-        self.kernel = fit_kernel(kernel, self.table, widening)
-        self.coded = sorted({*table.categorical, *coded_columns(self.kernel, table)})
+        self.kernel = fit_smoothed(kernel, self.table, widening)
+        self.coded = sorted({*table.categorical, *self.kernel._coded_columns(table)})
 
     @functools.cached_property
     def hashes(self) -> Array:
@@ -76,8 +76,8 @@ class Variable:
         """[component, row]: the leading centred kernel principal components, at their scale."""
         candidates, typical = self._samples
         points = semidefinite(kernel, self.table.rows(candidates))._embed(self.table)
-        basis = Basis.choose(points[candidates], 4 * count, 1e-4)
-        features = basis(points[typical])
+        basis = greedy_map(points[candidates], 4 * count, 1e-4)
+        features = basis.transposed(points[typical])
         size = (features * features).sum()
         if not size:
             return np.zeros((0, len(points)))

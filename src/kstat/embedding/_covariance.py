@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._checks import check_count, check_positive, generator
-from kstat._input import read_variables
-from kstat._points import Array
-from kstat.embedding._features import Features, centred_features
+from kstat._data import read_variables
+from kstat._linalg import (
+    MAX_RANK,
+    Tridiagonal,
+    cross_products,
+    matmul,
+    partial_out,
+    ridge_whitening,
+)
+from kstat._statistics.hsic import exact_hsic
+from kstat._utils import Array, check_count, check_positive, generator
+from kstat.embedding._coordinates import Coordinates, centred_coordinates
 from kstat.embedding._mean import KernelMean, own_copy, values_on
-from kstat.gram import _door
-from kstat.gram._lowrank import inverse_root
-from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
-from kstat.kernels._choice import Kernels, check_readable, settle_each
-from kstat.methods._choice import choose_method
+from kstat.kernels._choice import KernelChoice, centred_each, check_readable, fit_each
 
 TOLERANCE = 1e-11
 RESOLVED = 1e-6  # singular values come from their squares, which round at about this one's square
@@ -56,7 +60,7 @@ class CrossCovariance:
     Attributes
     ----------
     kernel
-        The settled kernel of each variable.
+        The fitted kernel of each variable.
 
     Examples
     --------
@@ -76,7 +80,7 @@ class CrossCovariance:
         y: Any,
         *,
         given: Any = None,
-        kernel: Kernels = None,
+        kernel: KernelChoice = None,
         ridge: float = 1e-3,
         rank: int = 512,
         rng: Any = None,
@@ -86,18 +90,18 @@ class CrossCovariance:
         self._rank = check_count("rank", rank, 1, MAX_RANK)
         named = {"x": x, "y": y} if given is None else {"x": x, "y": y, "given": given}
         tables, _ = read_variables(named, nan_policy, 2)
-        self.kernel = settle_each(kernel, tables)
+        self.kernel = fit_each(kernel, tables)
         for settled, table in zip(self.kernel, tables, strict=True):
             check_readable(settled, table)
         self._tables = [own_copy(table, np.float64) for table in tables]
         # One seed for each factor, so that the order of later calls does not matter.
         self._seeds = generator(rng, fixed=True).integers(2**63, size=3)
-        self._factors: dict[int, Features] = {}
+        self._factors: dict[int, Coordinates] = {}
 
-    def _features(self, k: int) -> Features:
+    def _features(self, k: int) -> Coordinates:
         if k not in self._factors:
             rng = np.random.default_rng(self._seeds[k])
-            self._factors[k] = centred_features(
+            self._factors[k] = centred_coordinates(
                 self.kernel[k], self._tables[k], self._rank, TOLERANCE, rng
             )
         return self._factors[k]
@@ -107,26 +111,19 @@ class CrossCovariance:
         return len(self._tables) == 3
 
     @functools.cached_property
-    def _half_inverse(self) -> Array:
-        """B with BᵀB = (FᵀF + n·ridge)⁻¹, for the features F of z."""
+    def _whitening(self) -> Array:
         z = self._features(2).values
-        return inverse_root(cross_products(z, z) + len(z) * self._ridge * np.eye(z.shape[1]))
-
-    def _explained(self, columns: Array) -> Array:
-        """E with EᵀE = columnsᵀ·(their ridge regression on z)."""
-        return cross_products(
-            self._half_inverse.T, cross_products(self._features(2).values, columns)
-        )
+        return ridge_whitening(cross_products(z, z), len(z) * self._ridge)
 
     def _weights(self, f: Any) -> Array:
         """The weights of Σf on the rows of y."""
         values = values_on(f, self._tables[0], "f")
         values = values - values.mean()
         if self._conditional:
-            slopes = np.einsum(
-                "i,ij->j", self._explained(values[:, None])[:, 0], self._half_inverse
-            )
-            values -= np.einsum("ij,j->i", self._features(2).values, slopes)
+            z = self._features(2).values
+            values = partial_out(
+                values[:, None], z, cross_products(values[:, None], z), self._whitening
+            )[:, 0]
         return (values - values.mean()) / len(values)
 
     def __call__(self, f: Any) -> KernelMean:
@@ -144,14 +141,17 @@ class CrossCovariance:
         x, y = self._features(0).values, self._features(1).values
         matrix = cross_products(y, x)
         if self._conditional:
-            matrix -= cross_products(self._explained(y), self._explained(x))
+            z = self._features(2).values
+            matrix = partial_out(
+                matrix, cross_products(y, z), cross_products(x, z), self._whitening
+            )
         return matrix / len(x)
 
     def norm(self) -> float:
         """The Hilbert–Schmidt norm. Without `given` its square is the biased HSIC, in O(n²·d)."""
         if self._conditional:
             return math.sqrt((self._matrix**2).sum())
-        squared = choose_method("exact", "hsic")._hsic(self.kernel, self._tables, False, None)
+        squared = exact_hsic(centred_each(self.kernel, self._tables), False)
         return math.sqrt(max(squared, 0))
 
     def singular_functions(self, count: int = 1) -> SingularFunctions:
@@ -164,16 +164,16 @@ class CrossCovariance:
         x, y, matrix = self._features(0), self._features(1), self._matrix
         size = math.sqrt(x.trace) * math.sqrt(y.trace) / len(x.values) or 1.0
         scaled = matrix / size
-        reduced = Reduced(cross_products(scaled, scaled))
+        reduced = Tridiagonal(cross_products(scaled, scaled))
         squares = reduced.eigenvalues()
         floor = max(RESOLVED**2 * squares.max(initial=0), TOLERANCE**2)
-        rights = reduced.turn(reduced.eigenvectors(int((squares[:count] > floor).sum())), back=True)
+        rights = reduced.apply_q(reduced.eigenvectors(int((squares[:count] > floor).sum())))
         if not len(rights):
             return SingularFunctions(np.zeros(0), (), ())
         for right in rights:
             scores = np.einsum("ij,j->i", x.values, right)
             right *= np.sign(scores[np.abs(scores).argmax()])
-        lefts = _door.matmul(rights, scaled)
+        lefts = matmul(rights, scaled)
         values = np.sqrt((lefts**2).sum(axis=1))
         f, g = map(x.function, rights), map(y.function, lefts / values[:, None])
         return SingularFunctions(size * values, tuple(f), tuple(g))
@@ -183,6 +183,15 @@ class CrossCovariance:
         """For each variable, a bound on the share of its variance that its factor leaves out."""
         factors = map(self._features, range(len(self._tables)))
         return tuple(factor.rest / factor.trace if factor.trace else 0.0 for factor in factors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the factors, which their seeds give again."""
+        return {
+            name: vars(self)[name] for name in ("kernel", "_ridge", "_rank", "_tables", "_seeds")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _factors={})
 
     def __repr__(self) -> str:
         given = f", given z, ridge={self._ridge:g}" * self._conditional

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kstat._input import Table, pool, read_samples, read_variables
-from kstat._machine import require_memory
-from kstat._points import Array
-from kstat.gram._door import times
+from kstat._data import Table, pool, read_samples, read_variables
+from kstat._engine import times
+from kstat._utils import Array, require_memory
 from kstat.kernels import Kernel
-from kstat.kernels._choice import centred_points, check_readable, settle
+from kstat.kernels._choice import centred_points, check_readable, fit_kernel
 
 
 def own_copy(table: Table, dtype: Any = None) -> Table:
@@ -70,7 +69,7 @@ class KernelMean:
         Rows by columns, as for `kstat.mmd2`.
     kernel
         None means `Auto()`. What it leaves open is fitted on `x`, whatever the weights. Means
-        combine only under one settled kernel, so for several samples pass `kernel.fit(x, y)`.
+        combine only under one fitted kernel, so for several samples pass `kernel.fit(x, y)`.
     weights
         One real number for each row, used as given.
     nan_policy
@@ -98,7 +97,11 @@ class KernelMean:
         named = {"x": x} if weights is None else {"x": x, "weights": weights}
         (table, *given), _ = read_variables(named, nan_policy, 1)
         weights = one_column(given[0]) if given else np.full(table.n_rows, 1 / table.n_rows)
-        self._kernel, self._table, self._weights = settle(kernel, [table]), own_copy(table), weights
+        self._kernel, self._table, self._weights = (
+            fit_kernel(kernel, [table]),
+            own_copy(table),
+            weights,
+        )
         check_readable(self._kernel, table)
 
     @staticmethod
@@ -109,7 +112,7 @@ class KernelMean:
 
     @property
     def kernel(self) -> Kernel:
-        """The settled kernel."""
+        """The fitted kernel."""
         return self._kernel
 
     @property
@@ -222,7 +225,7 @@ def witness(
     array([-1.,  1., -1.])
     """
     samples, _ = read_samples({"x": x, "y": y}, nan_policy, 1)
-    fitted = settle(kernel, samples)
+    fitted = fit_kernel(kernel, samples)
     first, second = (
         KernelMean._of(fitted, sample, np.full(sample.n_rows, 1 / sample.n_rows))
         for sample in samples

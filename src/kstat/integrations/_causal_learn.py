@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from causallearn.utils.cit import CIT_Base
 
-from kstat._points import Array
-from kstat.integrations._discovery import Queries
+from kstat._utils import Array
+from kstat.integrations._queries import Queries
 
 
 class CausalLearnTest(CIT_Base):  # type: ignore[misc]

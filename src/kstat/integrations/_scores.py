@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from kstat import screen
-from kstat._checks import Columns, column_tuple
-from kstat._points import Array
-from kstat._table import CHUNK_CELLS, Table
+from kstat._data import Table
+from kstat._data.table import CHUNK_CELLS
+from kstat._utils import Array, column_tuple
+from kstat._utils.checks import Columns
 from kstat.kernels import Auto
 
 

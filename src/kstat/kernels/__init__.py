@@ -17,6 +17,7 @@ from kstat.kernels._radial import (
     InverseMultiquadric,
     Laplacian,
     Matern,
+    Radial,
     RationalQuadratic,
 )
 from kstat.kernels._simple import Custom, Delta, Linear, Polynomial
@@ -41,6 +42,7 @@ __all__ = [
     "Matern",
     "Poisson",
     "Polynomial",
+    "Radial",
     "RationalQuadratic",
     "Sinc",
 ]

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kstat import _cpu
-from kstat._input import Table
-from kstat._points import Array
+from kstat import _engine
+from kstat._data import Table
+from kstat._utils import Array
 from kstat.kernels._aggregate import Aggregate
 from kstat.kernels._auto import MEDIAN_ROWS, Auto
 from kstat.kernels._base import Kernel
@@ -76,7 +76,7 @@ def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
     sample = sample._replace(values=sample.floats())
     if sample.n_rows > MEDIAN_ROWS:
         sample = sample.rows(representative_rows(invariant_keys(sample, layout.coded), MEDIAN_ROWS))
-    pairs = _cpu.positive_pairs(layout.squared_distances(sample).astype(np.float64))
+    pairs = _engine.positive_pairs(layout.squared_distances(sample).astype(np.float64))
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
         return Aggregate(default)  # with one distance, all bandwidths make the same test
     reaches = _reaches(sum(table.n_rows for table in tables), paired)

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from kstat._checks import Columns
-from kstat._input import Table
-from kstat._points import Points
+from kstat._data import Table
+from kstat._engine import Points
+from kstat._utils.checks import Columns
 from kstat.kernels._base import Kernel
 
 MAX_KERNELS = 64
@@ -50,7 +50,7 @@ class Aggregate(Kernel):
                     "Aggregate takes objects from kstat.kernels as separate arguments, as in "
                     f"Aggregate(*kernels), not {kernel!r}"
                 )
-        flat = tuple(one for kernel in kernels for one in members(kernel))
+        flat = tuple(one for kernel in kernels for one in kernel._members)
         if not 1 <= len(flat) <= MAX_KERNELS:
             raise ValueError(
                 f"Aggregate takes from 1 to {MAX_KERNELS} kernels, not {len(flat)}; "
@@ -63,6 +63,10 @@ class Aggregate(Kernel):
         known = {kernel.characteristic for kernel in self.kernels}
         return True if True in known else None if None in known else False
 
+    @property
+    def _members(self) -> tuple[Kernel, ...]:
+        return self.kernels
+
     def on(self, columns: Columns) -> Kernel:
         return Aggregate(*(kernel.on(columns) for kernel in self.kernels))
 
@@ -74,7 +78,3 @@ class Aggregate(Kernel):
 
     def __repr__(self) -> str:
         return f"Aggregate({', '.join(map(repr, self.kernels))})"
-
-
-def members(kernel: Kernel) -> tuple[Kernel, ...]:
-    return kernel.kernels if isinstance(kernel, Aggregate) else (kernel,)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import check_positive, column_tuple
-from kstat._input import Table
-from kstat._points import Operation, Points
+from kstat._data import Table
+from kstat._engine import Operation, Points
+from kstat._utils import check_positive, column_tuple
 from kstat.kernels._base import Kernel
 from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import comparable_codes, invariant_keys, representative_rows
 from kstat.kernels._scores import Scores
+from kstat.kernels._traits import FULL_SPECTRUM
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
 MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
@@ -77,21 +78,43 @@ class Auto(Kernel):
     bandwidth: float | None = None
     layout: Layout | None = None
 
+    _traits = FULL_SPECTRUM
+    _is_bounded = _reads_ranks = True
+    _distance_power = 2
+
     def __post_init__(self) -> None:
         self._set(categorical=() if self.categorical is None else column_tuple(self.categorical))
         if self.bandwidth is not None:
             self._set(bandwidth=check_positive("bandwidth", self.bandwidth))
 
     @property
-    def characteristic(self) -> bool:
-        return True
+    def _is_fitted(self) -> bool:
+        return self.layout is not None and self.bandwidth is not None
+
+    @property
+    def _n_columns(self) -> int:
+        return len(self.layout.numeric) + len(self.layout.coded) if self.layout else 0
+
+    def _coded_columns(self, table: Table) -> set[int]:
+        return {*table.categorical, *table.locate(self.categorical)}
+
+    def _for_variable(self, foreign: set[Hashable]) -> Kernel:
+        marked = [column for column in self.categorical if column not in foreign]
+        return dataclasses.replace(self, categorical=marked) if self.categorical else self
+
+    def _for_screen(self, table: Table) -> tuple[Kernel, set[int], float]:
+        if self.layout is not None:
+            raise ValueError("kernel is fitted on each column, so pass Auto() unfitted")
+        # By default a mismatch is the median distance.
+        exponent = 0.5 if self.bandwidth is None else MISMATCH / (2 * self.bandwidth**2)
+        return Auto(bandwidth=self.bandwidth), self._coded_columns(table), -math.expm1(-exponent)
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
-        if self.layout is not None and self.bandwidth is not None:
+        if self._is_fitted:
             return self
         sample = fitting_rows(tables)
         sample = sample._replace(values=sample.floats())
-        coded = tuple(sorted({*sample.categorical, *sample.locate(self.categorical)}))
+        coded = tuple(sorted(self._coded_columns(sample)))
         numeric = tuple(k for k in range(sample.n_columns) if k not in coded)
         scores = Scores.fit(sample, tables, numeric) if numeric else None
         layout = Layout(sample.names, numeric, coded, sample.categorical, scores)

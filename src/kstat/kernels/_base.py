@@ -1,15 +1,18 @@
 """What every kernel can do, and the kernels made of other kernels."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from kstat._checks import Columns, check_positive, column_tuple
-from kstat._input import Table, label_samples, read_samples
-from kstat._points import Array, Points
+from kstat._data import Table, label_samples, read_samples
+from kstat._engine import Points
+from kstat._utils import Array, check_positive, column_tuple
+from kstat._utils.checks import Columns
+from kstat.kernels._traits import Traits, combined_traits
 
 
 class Kernel:
@@ -23,7 +26,7 @@ class Kernel:
     def fit(self, *samples: Any, nan_policy: str = "raise") -> "Kernel":
         """The kernel with everything that it takes from data settled on the pooled samples.
 
-        Fitting a settled kernel changes nothing.
+        Fitting a fitted kernel changes nothing.
 
         Examples
         --------
@@ -32,7 +35,7 @@ class Kernel:
         """
         if not samples:
             raise TypeError("fit needs at least one sample")
-        return self._fit(read_samples(label_samples(samples), nan_policy, 1, dask=True)[0])
+        return self._fit(read_samples(label_samples(samples), nan_policy, 1, in_place=True)[0])
 
     def on(self, columns: Columns) -> "Kernel":
         """The kernel on some columns only, given by name or position."""
@@ -41,7 +44,57 @@ class Kernel:
     @property
     def characteristic(self) -> bool | None:
         """Whether MMD with this kernel tells any two distributions apart; None if unknown."""
-        return None
+        return self._traits.characteristic
+
+    # Each kernel states its own properties, so that no caller asks for its type.
+
+    _is_plain_gaussian: ClassVar[bool] = False  # of the raw cells, in one metric
+    _reads_ranks: ClassVar[bool] = False  # only, so its features are standard scores
+    _distance_power: ClassVar[int] = 0  # p, if it is exp(−c·(a distance/bandwidth)^p)
+
+    @property
+    def _parts(self) -> tuple["Kernel", ...]:
+        """The kernels that it is made of."""
+        return tuple(value for value in vars(self).values() if isinstance(value, Kernel))
+
+    @property
+    def _members(self) -> tuple["Kernel", ...]:
+        """The kernels that a test chooses among."""
+        return (self,)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits()
+
+    @property
+    def _is_fitted(self) -> bool:
+        return all(part._is_fitted for part in self._parts)
+
+    @property
+    def _is_bounded(self) -> bool:
+        """Known to be, by a modest number, on any finite rows."""
+        return bool(self._parts) and all(part._is_bounded for part in self._parts)
+
+    @property
+    def _n_columns(self) -> int:
+        """The number that it demands, or 0."""
+        return 0
+
+    @property
+    def _reads_by_position(self) -> bool:
+        return any(part._reads_by_position for part in self._parts)
+
+    def _coded_columns(self, table: Table) -> set[int]:
+        """Those that it takes for categories."""
+        return {k for part in self._parts for k in part._coded_columns(table)}
+
+    def _for_variable(self, foreign: set[Hashable]) -> "Kernel":
+        """When several variables share the kernel: for one that lacks the `foreign` columns."""
+        return self
+
+    def _for_screen(self, table: Table) -> tuple["Kernel", set[int], float]:
+        """The kernel of one numeric column, the columns of categories, and 1 − k of a mismatch."""
+        return self, set(table.categorical), -math.expm1(-0.5)
 
     def _fit(self, tables: Sequence[Table]) -> "Kernel":
         return self
@@ -95,18 +148,8 @@ def spread_over_columns(name: str, value: Any, table: Table) -> tuple[float, ...
     return value if isinstance(value, tuple) else (value,) * table.n_columns
 
 
-class Composite(Kernel):
-    """A kernel made of others."""
-
-    @property
-    def characteristic(self) -> bool | None:
-        from kstat.kernels._characteristic import traits  # which imports every kernel
-
-        return traits(self).characteristic
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
-class OnColumns(Composite):
+class OnColumns(Kernel):
     """`kernel.on(columns)`."""
 
     kernel: Kernel
@@ -118,6 +161,18 @@ class OnColumns(Composite):
 
     def select(self, table: Table) -> Table:
         return table.columns(table.locate(self.columns))
+
+    @property
+    def _traits(self) -> Traits:
+        """Whether it separates depends on whether the data has other columns."""
+        inner, terms = self.kernel._traits, frozenset([frozenset(self.columns)])
+        return Traits(positive=inner.positive, band_limited=inner.band_limited, terms=terms)
+
+    _reads_by_position = True
+
+    def _coded_columns(self, table: Table) -> set[int]:
+        positions = table.locate(self.columns)
+        return {positions[k] for k in self.kernel._coded_columns(self.select(table))}
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         return OnColumns(self.kernel._fit([self.select(t) for t in tables]), self.columns)
@@ -133,7 +188,7 @@ class OnColumns(Composite):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Scaled(Composite):
+class Scaled(Kernel):
     """`factor * kernel`."""
 
     kernel: Kernel
@@ -141,6 +196,10 @@ class Scaled(Composite):
 
     def __post_init__(self) -> None:
         self._set(factor=check_positive("a kernel's factor", self.factor))
+
+    @property
+    def _traits(self) -> Traits:
+        return self.kernel._traits
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         return Scaled(self.kernel._fit(tables), self.factor)
@@ -156,9 +215,15 @@ class Scaled(Composite):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class _Pair(Composite):
+class _Pair(Kernel):
     left: Kernel
     right: Kernel
+
+    @property
+    def _traits(self) -> Traits:
+        return combined_traits(
+            self.left._traits, self.right._traits, multiply=isinstance(self, Product)
+        )
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         return type(self)(self.left._fit(tables), self.right._fit(tables))

@@ -1,17 +1,16 @@
-"""From a `kernel=` argument to settled kernels and the engine's rows."""
+"""From a `kernel=` argument to fitted kernels and the engine's rows."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from kstat._input import Table
-from kstat._points import Points
+from kstat._data import Table
+from kstat._engine import Points
 from kstat.kernels._adaptive import adaptive_kernels
 from kstat.kernels._aggregate import Aggregate, refuse_aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
 
-Kernels = Kernel | tuple[Kernel | None, ...] | None
+KernelChoice = Kernel | tuple[Kernel | None, ...] | None
 
 _DEFAULT = Auto()
 
@@ -27,7 +26,7 @@ def check_kernel(kernel: Any, *, aggregates: bool = False) -> None:
         )
 
 
-def settle(
+def fit_kernel(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False, paired: bool = False
 ) -> Kernel:
     """One kernel, fitted on the pooled tables; or an `Aggregate`, if the caller takes those."""
@@ -38,7 +37,7 @@ def settle(
 
 
 def check_readable(kernel: Kernel, table: Table) -> None:
-    """Refuse now a settled kernel that a later call could not use on these columns."""
+    """Refuse now a fitted kernel that a later call could not use on these columns."""
     kernel._embed(table.rows(slice(1)))
 
 
@@ -52,25 +51,21 @@ def one_each(kernels: Sequence[Any], count: int) -> list[Any]:
 
 
 def split(kernel: Any, tables: Sequence[Table]) -> list[Any]:
-    """A kernel for each variable. A shared `Auto` marks a named column only where there is one."""
+    """A kernel for each variable."""
     if isinstance(kernel, (tuple, list)):
         return one_each(kernel, len(tables))
-    if not isinstance(kernel, Auto) or not kernel.categorical:
+    if not isinstance(kernel, Kernel):
         return [kernel] * len(tables)
     known = {name for table in tables for name in table.names or ()}
-    marked = kernel.categorical
-    return [
-        dataclasses.replace(kernel, categorical=[c for c in marked if c not in elsewhere])
-        for elsewhere in (known - set(table.names or ()) for table in tables)
-    ]
+    return [kernel._for_variable(known - set(table.names or ())) for table in tables]
 
 
-def settle_each(
+def fit_each(
     kernel: Any, tables: Sequence[Table], *, aggregates: bool = False
 ) -> tuple[Kernel, ...]:
     """One kernel for each variable, fitted on it."""
     return tuple(
-        settle(one, [table], aggregates=aggregates, paired=True)
+        fit_kernel(one, [table], aggregates=aggregates, paired=True)
         for one, table in zip(split(kernel, tables), tables, strict=True)
     )
 

@@ -7,15 +7,15 @@ aₙ > 0 for every n ≠ 0. Several columns lie on a torus, where the kernel is 
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from kstat._checks import check_count, check_per_column, check_positive
-from kstat._input import Table
-from kstat._machine import require_memory
-from kstat._points import Array, Operation, Points
+from kstat._data import Table
+from kstat._engine import Operation, Points
+from kstat._utils import Array, check_count, check_per_column, check_positive, require_memory
 from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
+from kstat.kernels._traits import Traits
 
 MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
 MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times
@@ -51,12 +51,15 @@ class Periodic(Kernel):
 
     period: Any = dataclasses.field(default=math.tau, kw_only=True)
 
+    _has_every_harmonic: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         self._set(period=check_per_column("period", self.period))
 
     @property
-    def characteristic(self) -> bool:
-        return False
+    def _traits(self) -> Traits:
+        full = self._has_every_harmonic
+        return Traits(full, full, positive=True, band_limited=not full, domain=self.period)
 
     def _turns(self, table: Table) -> list[Array]:
         """Each column as a share of its period, in [0, 1]. The remainder loses no offset's bits."""
@@ -84,9 +87,7 @@ class CircleQuadratic(Periodic):
     array([[6.85, 0.  , 6.85]])
     """
 
-    @property
-    def characteristic(self) -> bool:
-        return True
+    _has_every_harmonic = True
 
     def _embed(self, table: Table) -> Points:
         # (π − δ)² is even about δ = 0 and about δ = π, so |x − y| needs no wrapping.
@@ -108,15 +109,13 @@ class Poisson(Periodic):
 
     alpha: float = 0.5
 
+    _has_every_harmonic = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(alpha=check_positive("alpha", self.alpha))
         if self.alpha > MAX_ALPHA:
             raise ValueError(f"alpha must be above 0 and at most {MAX_ALPHA}, not {self.alpha!r}")
-
-    @property
-    def characteristic(self) -> bool:
-        return True
 
     def _embed(self, table: Table) -> Points:
         # The denominator as (1 − α)² + α·chord² does not cancel at the peak.

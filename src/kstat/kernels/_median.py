@@ -1,12 +1,14 @@
 """The median nonzero distance, from rows chosen without regard to labels or order."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kstat import _cpu
-from kstat._input import Table, pool
-from kstat._points import Operation, Points
+from kstat import _engine
+from kstat._data import Table, pool, pooled_rows
+from kstat._engine import Operation, Points
+from kstat._utils import Array
 from kstat.kernels._rows import representative_rows
 
 FIT_ROWS = 100_000  # past this, kernels are fitted on a fixed subsample
@@ -16,24 +18,24 @@ _FEW_DIFFERING = 16
 def fitting_rows(tables: Sequence[Table]) -> Table:
     total = sum(table.n_rows for table in tables)
     if total <= FIT_ROWS:
-        return pool(tables).gathered()
+        return pool(tables).to_host()
     # One row from each stretch, at a fixed random place, so that no period in the data is hit.
     edges = np.arange(FIT_ROWS + 1) * total // FIT_ROWS
-    return pool(tables, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+    return pooled_rows(tables, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+
+
+def _unlike(usual: Array, chunk: Table, start: int) -> Table:
+    both_missing = (chunk.values != chunk.values) & (usual != usual)
+    return chunk.rows(((chunk.values != usual) & ~both_missing).any(axis=1))
 
 
 def _rows_unlike(usual: Table, tables: Sequence[Table], count: int) -> list[Table]:
-    found = []
-    for chunk in (chunk for table in tables for chunk in table.chunks()):
-        both_missing = (chunk.values != chunk.values) & (usual.values != usual.values)
-        unlike = chunk.rows(((chunk.values != usual.values) & ~both_missing).any(axis=1))
-        if unlike.n_rows:
-            found.append(unlike)
+    unlike = functools.partial(_unlike, usual.values)
+    found = [part for table in tables for part in table.scan(unlike) if part.n_rows]
     rare = pool(found) if found else usual
-    return [
-        usual,
-        rare.rows(representative_rows(rare.values, count)) if rare.n_rows > count else rare,
-    ]
+    if rare.n_rows > count:
+        rare = rare.rows(representative_rows(rare.values, count))
+    return [usual, rare]
 
 
 def median_distance(
@@ -45,13 +47,13 @@ def median_distance(
     """
     points = distances(chosen).astype(np.float64)
     squared = points.steps[0].operation != Operation.MANHATTAN
-    pairs, n = _cpu.positive_pairs(points), chosen.n_rows
+    pairs, n = _engine.positive_pairs(points), chosen.n_rows
     if len(pairs) < _FEW_DIFFERING * n and n < sum(table.n_rows for table in tables):
         # Nearly all rows are one row, so nearly all nonzero distances are from it to a rare one.
-        differing = np.count_nonzero(_cpu.matrix(points, points)[0], axis=1)
+        differing = np.count_nonzero(_engine.matrix(points, points)[0], axis=1)
         usual = chosen.rows(differing.argmin(keepdims=True))
         points = distances(pool(_rows_unlike(usual, tables, n))).astype(np.float64)
-        pairs = _cpu.matrix(points[:1], points)[0, 0]
+        pairs = _engine.matrix(points[:1], points)[0, 0]
         pairs = pairs[pairs > 0]
     if not len(pairs):
         return 1.0

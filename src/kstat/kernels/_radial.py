@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kstat._checks import check_per_column, check_positive
-from kstat._input import Table
-from kstat._points import Operation, Points
+from kstat._data import Table
+from kstat._engine import Operation, Points
+from kstat._utils import check_per_column, check_positive
 from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
 from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._rows import representative_rows
+from kstat.kernels._traits import FULL_SPECTRUM, Traits
 
 LOG2_E = math.log2(math.e)
 MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms
@@ -20,19 +21,32 @@ MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms
 
 @dataclasses.dataclass(frozen=True)
 class Radial(Kernel):
-    """A kernel with a bandwidth σ: a number, one number per column, or None for the median."""
+    """The base of kernels with a bandwidth σ: a number, one per column, or None for the median.
+
+    Subclass it to add a compiled kernel of the distance; see docs/architecture.md.
+    """
 
     bandwidth: Any = None
 
     _metric: ClassVar[Operation] = Operation.SQUARED
+    _traits = FULL_SPECTRUM
+    _is_bounded = True
 
     def __post_init__(self) -> None:
         if self.bandwidth is not None:
             self._set(bandwidth=check_per_column("bandwidth", self.bandwidth))
 
     @property
-    def characteristic(self) -> bool:
-        return True
+    def _is_fitted(self) -> bool:
+        return self.bandwidth is not None
+
+    @property
+    def _n_columns(self) -> int:
+        return len(self.bandwidth) if isinstance(self.bandwidth, tuple) else 0
+
+    @property
+    def _reads_by_position(self) -> bool:
+        return bool(self._n_columns)
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         if self.bandwidth is not None:
@@ -71,6 +85,9 @@ class Gaussian(Radial):
         order of the first sample's columns.
     """
 
+    _distance_power = 2
+    _is_plain_gaussian = True
+
     def _embed(self, table: Table) -> Points:
         return self._distances(table, math.sqrt(0.5), smooth=True).apply("exponential", -LOG2_E)
 
@@ -80,6 +97,7 @@ class Laplacian(Radial):
     """exp(−L1/σ), with L1 the sum of absolute differences. σ defaults to the median L1."""
 
     _metric = Operation.MANHATTAN
+    _distance_power = 1
 
     def _embed(self, table: Table) -> Points:
         return self._distances(table, 1.0, smooth=False).apply("exponential", -LOG2_E)
@@ -138,10 +156,7 @@ class RationalQuadratic(Radial):
 class Distance(Kernel):
     """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC."""
 
-    @property
-    def characteristic(self) -> bool:
-        """Among distributions with a finite mean."""
-        return True
+    _traits = Traits(separates_probabilities=True)  # those with a finite mean
 
     def _embed(self, table: Table) -> Points:
         values = numeric_values(table, self)

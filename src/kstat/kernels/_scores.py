@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from kstat import _cpu, _dask
-from kstat._input import Table
-from kstat._points import Array
+from kstat._data import Table
+from kstat._engine import engine_for
+from kstat._utils import Array
 
 ALL_KNOTS = 1024  # a column with more distinct values keeps only some as knots...
 KNOTS_PER_UNIT = 64  # ...at the ends of score intervals this short, which bounds the error
@@ -46,10 +46,8 @@ class Scores:
         return Scores(starts, np.concatenate(knots), np.concatenate(scores), np.array(tails))
 
     def __call__(self, values: Array, columns: Sequence[int]) -> Array:
-        positions = np.array(columns, np.int64)
-        return (_dask if _dask.in_dask(values) else _cpu).interpolate(
-            values, positions, self.starts, self.knots, self.scores, self.tails
-        )
+        maps = self.starts, self.knots, self.scores, self.tails
+        return engine_for(values).interpolate(values, np.array(columns, np.int64), maps)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scores) and all(
@@ -147,7 +145,9 @@ def _rounded(values: Array) -> Array:
     return np.clip(values, -1e38, 1e38).astype(np.float32)
 
 
-def _split_off_rare(column: int, usual: float, dtype: Any, chunk: Table) -> tuple[int, Array]:
+def _split_off_rare(
+    column: int, usual: float, dtype: Any, chunk: Table, start: int
+) -> tuple[int, Array]:
     """How many cells hold the usual value, and the others that are not missing."""
     cells = chunk.columns([column]).floats()[:, 0].astype(dtype, copy=False)
     return int(np.count_nonzero(cells == usual)), cells[(cells != usual) & (cells == cells)]

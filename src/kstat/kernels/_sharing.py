@@ -4,13 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from kstat._input import Table
-from kstat._points import Operation, Points, Step
-from kstat.kernels._aggregate import members
-from kstat.kernels._auto import Auto
+from kstat._data import Table
+from kstat._engine import Operation, Points, Step
 from kstat.kernels._base import Kernel
 from kstat.kernels._choice import centred_points
-from kstat.kernels._radial import Gaussian, Laplacian
 
 
 class _Shared(Step):
@@ -21,14 +18,14 @@ class _Shared(Step):
 
 def _but_for_bandwidth(kernel: Any) -> Kernel | None:
     """The same for all kernels that are exponentials of multiples of one distance."""
-    if isinstance(kernel, (Auto, Gaussian, Laplacian)) and isinstance(kernel.bandwidth, float):
+    if kernel._distance_power and isinstance(kernel.bandwidth, float):
         return dataclasses.replace(kernel, bandwidth=1.0)
     return None
 
 
 def embed_members(kernel: Kernel, table: Table) -> list[Points]:
     """The centred points of each member. Those that can share distances start alike."""
-    kernels: Sequence[Any] = members(kernel)
+    kernels: Sequence[Any] = kernel._members
     if len(kernels) == 1:
         return [centred_points(kernels[0], table)]
     kinds = [_but_for_bandwidth(one) for one in kernels]
@@ -43,10 +40,11 @@ def embed_members(kernel: Kernel, table: Table) -> list[Points]:
             points = finest._embed(table)
             first, *rest, profile = points.steps
             distances = Points((_Shared(*first), *rest), points.arrays)
-            power = 1 if isinstance(one, Laplacian) else 2
             for other in alike:
                 ratio = finest.bandwidth / kernels[other].bandwidth
-                embedded[other] = distances.apply("exponential", profile.a * ratio**power)
+                embedded[other] = distances.apply(
+                    "exponential", profile.a * ratio**one._distance_power
+                )
     return [embedded[at] for at in range(len(kernels))]
 
 

@@ -5,20 +5,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kstat._checks import check_count, check_positive
-from kstat._input import Table
-from kstat._points import Array, Operation, Points, Step
+from kstat._data import Table
+from kstat._engine import Operation, Points, Step
+from kstat._utils import Array, check_count, check_positive
 from kstat.kernels._base import Kernel, numeric_values
 from kstat.kernels._rows import comparable_codes
+from kstat.kernels._traits import Traits
 
 
 @dataclasses.dataclass(frozen=True)
 class Linear(Kernel):
     """x·y. MMD² is the squared gap between the means, and HSIC the summed squared covariances."""
 
-    @property
-    def characteristic(self) -> bool:
-        return False
+    _traits = Traits(band_limited=True)
 
     def _embed(self, table: Table) -> Points:
         return Points.metric(Operation.DOT, numeric_values(table, self))
@@ -59,8 +58,8 @@ class Polynomial(Kernel):
         )
 
     @property
-    def characteristic(self) -> bool:
-        return False
+    def _traits(self) -> Traits:
+        return Traits(positive=self.offset > 0, band_limited=True)
 
     def _embed(self, table: Table) -> Points:
         products = Points.metric(Operation.DOT, numeric_values(table, self), self.scale**0.5)
@@ -71,10 +70,14 @@ class Polynomial(Kernel):
 class Delta(Kernel):
     """1 if two rows are equal in every column, else 0. Columns may be of any kind."""
 
-    @property
-    def characteristic(self) -> bool:
-        """On a countable set of values, such as categories."""
-        return True
+    _traits = Traits(True, True, domain="countable")
+    _is_bounded = True
+
+    def _coded_columns(self, table: Table) -> set[int]:
+        return set(range(table.n_columns))
+
+    def _for_screen(self, table: Table) -> tuple[Kernel, set[int], float]:
+        return self, self._coded_columns(table), 1.0
 
     def _embed(self, table: Table) -> Points:
         return Points.metric(Operation.MISMATCH, comparable_codes(table)).apply("indicator")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import check_per_column
-from kstat._input import Table
-from kstat._points import Operation, Points
+from kstat._data import Table
+from kstat._engine import Operation, Points
+from kstat._utils import check_per_column
 from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
+from kstat.kernels._traits import Traits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +34,10 @@ class Sinc(Kernel):
 
     bandlimit: Any = 1.0
 
+    _traits = Traits(positive=True, band_limited=True)
+
     def __post_init__(self) -> None:
         self._set(bandlimit=check_per_column("bandlimit", self.bandlimit))
-
-    @property
-    def characteristic(self) -> bool:
-        return False
 
     def _embed(self, table: Table) -> Points:
         rates = [a / math.pi for a in spread_over_columns("bandlimit", self.bandlimit, table)]

@@ -2,31 +2,27 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
+from numpy.random import Generator
 
-from kstat._checks import check_count, generator
-from kstat._ext import blocks
-from kstat._input import Table
-from kstat._options import progress_bar
-from kstat._points import Array
-from kstat._result import Verdict
+from kstat._data import Table
+from kstat._statistics.blocks import blocks_per_chunk, measure_hsic, measure_mmd
+from kstat._statistics.linear import CACHED_CELLS, linear_terms
+from kstat._utils import Array, check_count, progress_bar
+from kstat._utils.sampling import Order, shuffled
 from kstat.kernels import Kernel
-from kstat.methods import _linear
-from kstat.methods._base import Method
-from kstat.methods._block_sums import BlockSums
-from kstat.methods._block_values import blocks_per_chunk, measure_hsic, measure_mmd
+from kstat.methods._base import Kernels, Method, Tables
+from kstat.methods._outcome import Outcome
+from kstat.nulls._blocks import BlockSums
+from kstat.nulls._linear import LinearSums
 
 DEFAULT_SIZE = 256
 MAX_IMBALANCE = 8  # more rows of the larger sample would lower the deviation by under a ninth
-STORED_SHUFFLE = 2**16
-
-Order = Callable[[int, int], Array]
 
 
-def _check_two(name: str, tables: Sequence[Table]) -> None:
+def _check_two(name: str, tables: Tables) -> None:
     if len(tables) > 2:
         raise ValueError(f"method={name!r} compares two samples; use 'exact' for {len(tables)}")
 
@@ -39,26 +35,6 @@ def _check_null(null: Any, name: str, own: str) -> None:
         )
 
 
-def _check_unbiased(unbiased: bool, name: str) -> None:
-    if not unbiased:
-        raise ValueError(f"method={name!r} is unbiased; estimator='biased' needs method='exact'")
-
-
-def shuffled(count: int, rng: np.random.Generator) -> Order:
-    """Any stretch of one random order of the rows, in constant memory."""
-    if count <= STORED_SHUFFLE:
-        order = rng.permutation(count)
-        return lambda start, stop: order[start:stop]
-    keys = rng.integers(2**64, size=6, dtype=np.uint64)
-
-    def stretch(start: int, stop: int) -> Array:
-        places = np.arange(start, stop, dtype=np.int64)
-        blocks.shuffle_places(places, count, keys)
-        return places
-
-    return stretch
-
-
 def _gather(table: Table, rows: Array) -> Table:
     if not table.values.flags.c_contiguous:  # `take` would copy the whole table
         return table.rows(rows)
@@ -66,7 +42,7 @@ def _gather(table: Table, rows: Array) -> Table:
 
 
 def _chunks(
-    tables: Sequence[Table], orders: Sequence[Order], sizes: Sequence[int], count: int, step: int
+    tables: Tables, orders: Sequence[Order], sizes: Sequence[int], count: int, step: int
 ) -> Iterator[tuple[list[Table], int]]:
     """`count` blocks of the given sizes, `step` at a time."""
     for start in range(0, count, step):
@@ -75,33 +51,29 @@ def _chunks(
         yield [_gather(t, order(start * b, stop * b)) for t, order, b in sides], stop - start
 
 
+def linear_outcome(sums: LinearSums) -> Outcome:
+    test = sums.calibrate()
+    return Outcome("linear", "linear-time MMD²", test.observed, test, None, sums.standard_error)
+
+
 @dataclasses.dataclass(frozen=True)
 class Linear(Method):
     """`method="linear"`: one term for each two rows of x and two of y, after a shuffle."""
 
     _jobs = frozenset({"mmd2", "mmd_test"})
 
-    def _recorded(self) -> str:
-        return "linear"
-
-    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
-        _check_unbiased(unbiased, "linear")
-        return self._mmd_test(kernel, samples, "auto", generator(rng)).statistic
-
-    def _mmd_test(
-        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
-    ) -> Verdict:
+    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
         _check_two("linear", samples)
         _check_null(null, "linear", "normal")
         orders = [shuffled(sample.n_rows, rng) for sample in samples]
         count = min(sample.n_rows for sample in samples) // 2
-        step = math.ceil(_linear.CACHED_CELLS / samples[0].n_columns)
-        sums = _linear.LinearSums()
+        step = math.ceil(CACHED_CELLS / samples[0].n_columns)
+        sums = LinearSums()
         with progress_bar("pairs") as report:
             for (x, y), _ in _chunks(samples, orders, (2, 2), count, step):
-                sums = sums.add(kernel, x, y)
+                sums = sums.add(linear_terms(kernel, x, y))
                 report(sums.terms / count)
-        return sums.verdict()
+        return linear_outcome(sums)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,9 +113,7 @@ class Block(Method):
             size = max(rows // math.ceil(rows / size), least)
         return size, rows // size
 
-    def _run(
-        self, kernels: Sequence[Kernel], tables: Sequence[Table], rng: np.random.Generator
-    ) -> BlockSums:
+    def _run(self, kernels: Kernels, tables: Tables, rng: Generator) -> BlockSums:
         """MMD given one kernel, and HSIC given two."""
         _check_two("block", tables)
         paired = len(kernels) == 2
@@ -161,28 +131,20 @@ class Block(Method):
                 report(sums.blocks / count)
         return sums
 
-    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
-        _check_unbiased(unbiased, "block")
-        return self._mmd_test(kernel, samples, "auto", generator(rng)).statistic
+    def _outcome(self, sums: BlockSums, paired: bool) -> Outcome:
+        test, estimator = sums.calibrate(), "block HSIC" if paired else "block MMD²"
+        return Outcome(self, estimator, test.observed, test, None, sums.standard_error)
 
-    def _mmd_test(
-        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
-    ) -> Verdict:
+    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
         _check_null(null, "block", "moments")
-        return self._run([kernel], samples, rng).verdict("block MMD²")
-
-    def _hsic(
-        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
-    ) -> float:
-        _check_unbiased(unbiased, "block")
-        return self._hsic_test(kernels, variables, "auto", generator(rng)).statistic
+        return self._outcome(self._run([kernel], samples, rng), paired=False)
 
     def _hsic_test(
         self,
-        kernels: Sequence[Kernel],
-        variables: Sequence[Table],
+        kernels: Kernels,
+        variables: Tables,
         null: Any,
-        rng: np.random.Generator,
-    ) -> Verdict:
+        rng: Generator,
+    ) -> Outcome:
         _check_null(null, "block", "moments")
-        return self._run(kernels, variables, rng).verdict("block HSIC")
+        return self._outcome(self._run(kernels, variables, rng), paired=True)

@@ -1,22 +1,108 @@
 """The exact method: every pair of rows."""
 
 import dataclasses
+import itertools
+from typing import Any
 
-from kstat.methods import _exact_hsic, _exact_mmd
-from kstat.methods._base import Method
+import numpy as np
+from numpy.random import Generator
+
+from kstat import _engine
+from kstat._data import pool
+from kstat._engine import Points, rounding
+from kstat._statistics.centring import centre
+from kstat._statistics.hsic import centre_pairs, exact_cka, exact_hsic
+from kstat._statistics.intervals import bin_spread
+from kstat._statistics.mmd import Bins, bin_statistic, bin_sums, exact_mmd2
+from kstat._utils import Array
+from kstat.kernels import Kernel
+from kstat.kernels._choice import centred_each, centred_points
+from kstat.kernels._sharing import embed_members
+from kstat.methods._base import Kernels, Method, Tables
+from kstat.methods._outcome import Outcome, strongest
+from kstat.nulls import BlockPermutation, Gamma, Null, Permutation, Shift, Spectral, WildBootstrap
+from kstat.nulls._bins import permute_bins, plan_bins
+from kstat.nulls._dependence import calibrate_pairs
+from kstat.nulls._kinds import choose_null
+from kstat.nulls._limit import approximate_bins
+from kstat.nulls._pvalues import Calibration
+from kstat.nulls._runs import permute_runs, plan_runs
+from kstat.nulls._shift import shift_test
+from kstat.nulls._wild import wild_bootstrap
+
+SEARCH_BINS = 128  # for large samples under several kernels: a draw costs a quarter as much
+MMD_NULLS = (Permutation, Spectral, Gamma, BlockPermutation)
+HSIC_NULLS = (Permutation, Spectral, Gamma, Shift, WildBootstrap)
+
+
+def binned_outcome(test: Calibration, sums: Array, bins: Bins) -> Outcome:
+    return Outcome("exact", "unbiased MMD²", test.observed, test, bin_spread(sums, bins))
+
+
+def _approximate(points: Points, sizes: Array, null: Null) -> Outcome:
+    (centred,), _ = centre(points)
+    # The bins serve only the standard error, so a fixed shuffle will do.
+    bins = plan_bins(sizes, "auto")
+    shuffled = centred.points[bins.shuffled_rows(np.random.default_rng(0))]
+    sums = _engine.group_sums(shuffled, bins.sizes)[0]
+    return binned_outcome(approximate_bins(sums, bins, centred, null), sums, bins)
 
 
 @dataclasses.dataclass(frozen=True)
 class Exact(Method):
+    """Its tests take aggregates whole, since one pass serves all their members."""
+
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
-    _aggregates = True
-    _dask = True
+    _in_place = True
 
-    _mmd2 = staticmethod(_exact_mmd.statistic)
-    _mmd_test = staticmethod(_exact_mmd.test)
-    _hsic = staticmethod(_exact_hsic.statistic)
-    _cka = staticmethod(_exact_hsic.alignment)
-    _hsic_test = staticmethod(_exact_hsic.test)
+    def _mmd2(self, kernel: Kernel, samples: Tables, unbiased: bool, rng: Any) -> float:
+        return exact_mmd2(centred_points(kernel, pool(samples)), samples[0].n_rows, unbiased)
 
-    def _recorded(self) -> str:
-        return "exact"
+    def _hsic(self, kernels: Kernels, variables: Tables, unbiased: bool, rng: Any) -> float:
+        return exact_hsic(centred_each(kernels, variables), unbiased)
+
+    def _cka(self, kernels: Kernels, variables: Tables, unbiased: bool, rng: Any) -> float:
+        return exact_cka(centred_each(kernels, variables), unbiased)
+
+    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
+        null = choose_null(null, MMD_NULLS, "mmd_test") or Permutation()
+        sizes = np.array([sample.n_rows for sample in samples])
+        if isinstance(null, Permutation):
+            fewer = len(kernel._members) > 1 and null.bins == "auto" and sizes.min() >= 2000
+            bins = plan_bins(sizes, SEARCH_BINS if fewer else null.bins)
+            parts = embed_members(kernel, pool(samples, bins.shuffled_rows(rng)))
+            sums = bin_sums(parts, bins.sizes)
+            test = permute_bins(sums, bins, max(map(rounding, parts)), null, rng)
+            return binned_outcome(test, sums[test.strongest], bins)
+        if isinstance(null, BlockPermutation):
+            null._check_rows(sizes)
+            parts = embed_members(kernel, pool(samples))
+            pieces, null = plan_runs(parts[0], sizes, null)
+            sums = bin_sums(parts, pieces.sizes)
+            test = permute_runs(sums, pieces, max(map(rounding, parts)), null, rng)
+            return Outcome(
+                "exact", "unbiased MMD²", bin_statistic(sums[test.strongest], pieces), test
+            )
+        parts = embed_members(kernel, pool(samples))
+        return strongest([_approximate(points, sizes, null) for points in parts])
+
+    def _hsic_test(self, kernels: Kernels, variables: Tables, null: Any, rng: Generator) -> Outcome:
+        null, n = choose_null(null, HSIC_NULLS, "hsic_test"), variables[0].n_rows
+        if isinstance(null, (Shift, WildBootstrap)):
+            null._check_rows(n)
+        lefts, rights = map(embed_members, kernels, variables)
+        places = list(itertools.product(range(len(lefts)), range(len(lefts), len(lefts + rights))))
+        summaries, gammas = centre_pairs(lefts + rights, places)
+        if isinstance(null, WildBootstrap):
+            test = wild_bootstrap(summaries, places, null, rng)
+            return Outcome("exact", "biased HSIC", test.observed, test)
+        if isinstance(null, Shift):
+            test = shift_test(summaries, places, null, rng)
+        else:
+            pairs = zip(places, gammas, strict=True)
+            test = calibrate_pairs(
+                [(summaries[a], summaries[b], g) for (a, b), g in pairs], null, rng
+            )
+        return Outcome("exact", "unbiased HSIC", gammas[test.strongest] / (n * (n - 3)), test)
+
+    _mmd_search, _hsic_search = _mmd_test, _hsic_test

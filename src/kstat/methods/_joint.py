@@ -1,70 +1,30 @@
-"""dHSIC over every pair of rows, and its two tests."""
+"""The two tests of joint independence."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
-from kstat._input import Table
-from kstat._points import Moment, Operation, Points, Step
-from kstat._result import Verdict
-from kstat.gram import _door
+from kstat._data import Table
+from kstat._engine import Points
+from kstat._statistics.hsic import exact_dhsic
 from kstat.kernels import Kernel
 from kstat.kernels._choice import embed_each
-from kstat.methods._base import Method
+from kstat.methods._base import Kernels, Method, Tables
 from kstat.methods._exact import Exact
+from kstat.methods._outcome import Outcome
 from kstat.nulls import Permutation
-from kstat.nulls._resample import joint_resampler
-from kstat.nulls._tail import gamma_log_tail
+from kstat.nulls._pairing import permute_jointly
+from kstat.nulls._pvalues import Calibration, clamped, fisher_log_pvalue
 
 STATISTIC_ROWS = 50_000  # a test that is not exact reports the statistic of this many
 
 
-def _with_product(points: Points) -> Points:
-    """One more output: the product of the others."""
-    d = points.n_outputs
-    steps = [*points.steps, Step(Operation.COPY, argument=d - 1)]
-    for k in range(1, d):
-        steps += [Step(Operation.COPY, argument=d - k), Step(Operation.MULTIPLY)]
-    return Points(tuple(steps), points.arrays, d + 1)
-
-
-def statistic(kernels: Sequence[Kernel], variables: Sequence[Table]) -> float:
-    # Unlike HSIC, dHSIC changes when a kernel is centred.
-    points = embed_each(kernels, variables)
-    n, d = len(points), len(variables)
-    wanted = [Moment((k,), True) for k in range(d)]
-    if d <= 3:
-        sums = _door.moments(points, [*wanted, Moment(tuple(range(d)))])
-    else:
-        sums = _door.moments(_with_product(points), [*wanted, Moment((d,))])
-    own = _door.paired(points, points)
-    means = (sums[:d] + own) / n
-    joint = (2 * sums[d].sum() + own.prod(axis=0).sum()) / n**2
-    return max(float(joint + means.mean(axis=1).prod() - 2 * means.prod(axis=0).mean()), 0.0)
-
-
-def permute(
-    kernels: Sequence[Kernel],
-    variables: Sequence[Table],
-    null: Permutation | None,
-    rng: np.random.Generator,
-) -> Verdict:
-    points = embed_each(kernels, variables)
-    points = points.astype(np.float64)
-    tables = _door.matrix(points, points)
-    size = np.abs(tables.prod(axis=0)).mean() + math.prod(np.abs(t).mean() for t in tables)
-    verdict = joint_resampler(tables).verdict(
-        1e-13 * size, null or Permutation(), rng, hurry=null is None, permuted="rows"
-    )
-    return verdict._replace(statistic=max(verdict.statistic, 0.0), method="exact")
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class _SideBySide(Kernel):
-    """The product of settled kernels, on a table with their variables' columns end to end."""
+    """The product of fitted kernels, on a table with their variables' columns end to end."""
 
     kernels: Sequence[Kernel]
     variables: Sequence[Table]
@@ -83,38 +43,37 @@ class _SideBySide(Kernel):
         return Points.product(parts)
 
 
+def permute_all(
+    kernels: Kernels, variables: Tables, null: Permutation | None, rng: Generator
+) -> Outcome:
+    test = permute_jointly(embed_each(kernels, variables), null, rng)
+    return Outcome("exact", "biased dHSIC", max(test.observed, 0.0), test)
+
+
 def chain(
-    method: Method,
-    kernels: Sequence[Kernel],
-    variables: Sequence[Table],
-    null: Any,
-    rng: np.random.Generator,
-) -> Verdict:
+    method: Method, kernels: Kernels, variables: Tables, null: Any, rng: Generator
+) -> Outcome:
     """Test each variable against all those before it, and combine by Fisher's method.
 
     Under the null each p-value is valid given the earlier variables, which fix the earlier ones.
     """
-    steps = [method._hsic_test(kernels[:2], variables[:2], null, rng)]
-    for k in range(2, len(variables)):
+    steps = []
+    for k in range(1, len(variables)):
         earlier = _SideBySide(kernels[:k], variables[:k])
-        pair = [earlier.table(), variables[k]]
-        steps.append(method._hsic_test([earlier, kernels[k]], pair, null, rng))
-    count, total = len(steps), -sum(step.log_pvalue for step in steps)
-    log_pvalue = gamma_log_tail((total - count) / math.sqrt(count), count) if total else 0.0
-    details = {
-        "step_pvalues": tuple(step.pvalue for step in steps),
-        "step_nulls": tuple(step.null for step in steps),
-    }
-    n = variables[0].n_rows
-    if n > STATISTIC_ROWS and not isinstance(method, Exact):
+        both = [earlier if k > 1 else kernels[0], kernels[k]]
+        pair = [earlier.table() if k > 1 else variables[0], variables[k]]
+        steps.append(method._for_variables(both, pair, null)._hsic_test(both, pair, null, rng))
+    if (n := variables[0].n_rows) > STATISTIC_ROWS and not isinstance(method, Exact):
         rows = np.sort(rng.choice(n, STATISTIC_ROWS, replace=False))
         variables = [variable.rows(rows) for variable in variables]
-    verdict = Verdict.from_tail(
-        statistic(kernels, variables),
-        log_pvalue,
-        steps[0].null if len({step.null for step in steps}) == 1 else "auto",
-        statistic_rows=variables[0].n_rows,
-        **details,
-    )
-    exact_level = all(step.exact_level for step in steps)
-    return verdict._replace(exact_level=exact_level, method=steps[-1].method)
+
+    tests, statistic = [s.calibration for s in steps], exact_dhsic(embed_each(kernels, variables))
+    log_pvalue, nulls = fisher_log_pvalue(tests), tuple(test.null for test in tests)
+    used, exact = nulls[0] if len(set(nulls)) == 1 else "auto", all(t.exact_level for t in tests)
+    details = {
+        "statistic_rows": variables[0].n_rows,
+        "step_pvalues": tuple(test.pvalue for test in tests),
+        "step_nulls": nulls,
+    }
+    test = Calibration(statistic, clamped(log_pvalue), log_pvalue, used, exact, None, details)
+    return Outcome(steps[-1].method, "biased dHSIC", statistic, test)

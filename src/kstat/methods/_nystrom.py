@@ -5,21 +5,57 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
-from kstat._checks import check_count, generator
-from kstat._input import Table
-from kstat._result import Verdict
+from kstat._engine import Operation, Points, rounding
+from kstat._features.landmarks import FeatureMap, fit_features
+from kstat._statistics.centring import centre
+from kstat._statistics.feature_moments import feature_moments
+from kstat._statistics.feature_sums import feature_table
+from kstat._statistics.intervals import Spread, bin_spread
+from kstat._statistics.mmd import Bins, mmd2_from_sums
+from kstat._utils import check_count, generator
 from kstat.kernels import Kernel
-from kstat.methods import _nystrom_hsic, _nystrom_mmd
-from kstat.methods._base import Method
-from kstat.methods._feature_moments import Moments
-from kstat.methods._landmarks import FeatureMap, fit_features
-from kstat.nulls import Gamma, Permutation, Spectral
+from kstat.methods._base import Kernels, Method, Tables
+from kstat.methods._outcome import Outcome
+from kstat.nulls import Gamma, Null, Permutation, Spectral
+from kstat.nulls._bins import permute_bins, plan_bins
+from kstat.nulls._dependence import calibrate_pair
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._limit import approximate_bins
+from kstat.nulls._pvalues import Calibration
+from kstat.nulls._swaps import calibrate_features
 
 MAX_RANK = 4096  # the factor of its pilot rows takes 540 MB
 TOLERANCE = 1e-11  # a share of the kernel's trace that is not worth another landmark
 NULLS = (Permutation, Spectral, Gamma)
+IN_MEMORY_ROWS = 4096  # up to here the exact test's nulls run on the features themselves
+
+
+def mmd_of_features(
+    features: FeatureMap, samples: Tables, null: Null, rng: Generator
+) -> tuple[Calibration, Spread | None]:
+    sizes = np.array([sample.n_rows for sample in samples])
+    bins = plan_bins(sizes, null.bins if isinstance(null, Permutation) else "auto")
+    table, _ = feature_table(features, samples, bins, rng)
+    if isinstance(null, Permutation):
+        test = permute_bins(table[None], bins, rounding(features.landmarks), null, rng)
+    else:
+        pooled = feature_moments([features], *([sample] for sample in samples)).summary(0)
+        test = approximate_bins(table, bins, pooled, null)
+    return test, bin_spread(table, bins)
+
+
+def hsic_of_features(
+    maps: Sequence[FeatureMap], variables: Tables, null: Null | None, rng: Generator
+) -> tuple[Calibration, float]:
+    """The test, and the statistic."""
+    if (n := variables[0].n_rows) > IN_MEMORY_ROWS:
+        sums = feature_moments(maps, variables)
+        return calibrate_features(sums, maps, variables, null, rng), sums.hsic()
+    features = [one(one.embed(table)) for one, table in zip(maps, variables, strict=True)]
+    (a, b), gamma = centre(*(Points.metric(Operation.DOT, f) for f in features))
+    return calibrate_pair(a, b, gamma, null, rng), gamma / (n * (n - 3))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,55 +83,46 @@ class Nystrom(Method):
     rank: int = 128
 
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
-    _dask = True
+    _in_place = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rank", check_count("rank", self.rank, 1, MAX_RANK))
 
-    def _each(
-        self, kernels: Sequence[Kernel], variables: Sequence[Table], rng: np.random.Generator
-    ) -> list[FeatureMap]:
+    def _maps(self, kernels: Kernels, variables: Tables, rng: Generator) -> list[FeatureMap]:
         pairs = zip(kernels, variables, strict=True)
         return [fit_features(k, [table], self.rank, TOLERANCE, rng) for k, table in pairs]
 
-    def _moments(self, kernels: Sequence[Kernel], variables: Sequence[Table], rng: Any) -> Moments:
-        maps = self._each(kernels, variables, generator(rng))
-        return _nystrom_hsic.moments(maps, variables)
-
-    def _mmd2(self, kernel: Kernel, samples: Sequence[Table], unbiased: bool, rng: Any) -> float:
-        rng = generator(rng)
+    def _mmd2(self, kernel: Kernel, samples: Tables, unbiased: bool, rng: Any) -> float:
+        (m, n), rng = (sample.n_rows for sample in samples), generator(rng)
         features = fit_features(kernel, samples, self.rank, TOLERANCE, rng)
-        return _nystrom_mmd.statistic(features, samples, unbiased, rng)
+        whole = Bins(np.arange(2), np.array([m, n]), np.zeros(2))
+        table, own = feature_table(features, samples, whole, rng)
+        return mmd2_from_sums(table, m, n, None if unbiased else own)
 
-    def _mmd_test(
-        self, kernel: Kernel, samples: Sequence[Table], null: Any, rng: np.random.Generator
-    ) -> Verdict:
+    def _hsic(self, kernels: Kernels, variables: Tables, unbiased: bool, rng: Any) -> float:
+        return feature_moments(self._maps(kernels, variables, generator(rng)), variables).hsic(
+            unbiased
+        )
+
+    def _cka(self, kernels: Kernels, variables: Tables, unbiased: bool, rng: Any) -> float:
+        return feature_moments(self._maps(kernels, variables, generator(rng)), variables).cka(
+            unbiased
+        )
+
+    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
         null = choose_null(null, NULLS, "mmd_test with method=Nystrom") or Permutation()
         features = fit_features(kernel, samples, self.rank, TOLERANCE, rng)
-        verdict = _nystrom_mmd.test(features, samples, null, rng)
-        details = {**verdict.details, "rank": features.rank, "landmarks": features.rows}
-        return verdict._replace(details=details, estimator="unbiased MMD² of Nyström features")
+        test, spread = mmd_of_features(features, samples, null, rng)
+        details = {"rank": features.rank, "landmarks": features.rows}
+        estimator = "unbiased MMD² of Nyström features"
+        return Outcome(self, estimator, test.observed, test, spread, details=details)
 
-    def _hsic(
-        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
-    ) -> float:
-        return _nystrom_hsic.statistic(self._moments(kernels, variables, rng), unbiased)
-
-    def _cka(
-        self, kernels: Sequence[Kernel], variables: Sequence[Table], unbiased: bool, rng: Any
-    ) -> float:
-        return _nystrom_hsic.alignment(self._moments(kernels, variables, rng), unbiased)
-
-    def _hsic_test(
-        self,
-        kernels: Sequence[Kernel],
-        variables: Sequence[Table],
-        null: Any,
-        rng: np.random.Generator,
-    ) -> Verdict:
+    def _hsic_test(self, kernels: Kernels, variables: Tables, null: Any, rng: Generator) -> Outcome:
         null = choose_null(null, NULLS, "hsic_test with method=Nystrom")
-        maps = self._each(kernels, variables, rng)
-        verdict = _nystrom_hsic.test(maps, variables, null, rng)
-        ranks, rows = tuple(one.rank for one in maps), tuple(one.rows for one in maps)
-        details = {**verdict.details, "rank": ranks, "landmarks": rows}
-        return verdict._replace(details=details, estimator="unbiased HSIC of Nyström features")
+        maps = self._maps(kernels, variables, rng)
+        test, statistic = hsic_of_features(maps, variables, null, rng)
+        details = {
+            "rank": tuple(one.rank for one in maps),
+            "landmarks": tuple(one.rows for one in maps),
+        }
+        return Outcome(self, "unbiased HSIC of Nyström features", statistic, test, details=details)

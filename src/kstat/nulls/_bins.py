@@ -7,12 +7,14 @@ it shares with some rows of the larger groups.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from kstat._points import Array
-from kstat.nulls._kinds import MAX_BINS
+from kstat._statistics.centring import u_centre_table
+from kstat._statistics.mmd import Bins, sample_weights
+from kstat._utils import Array, require_memory
+from kstat.nulls._kinds import MAX_BINS, Permutation
+from kstat.nulls._pvalues import Calibration, smallest_pvalue
 from kstat.nulls._resample import Resampler, table_resampler
 
 DEFAULT_BINS = 256
@@ -20,26 +22,6 @@ BINS_PER_GROUP = 32  # in the Gaussian limit, 16 a group already lose only .03 o
 PARTNER_BINS = 1024  # for a tiny group to trade with: two rows then have 500,000 placements
 FEW_ROWS = 8
 MAX_GROUPS = 500
-
-
-class Bins(NamedTuple):
-    """In order of group. A pool of −1 marks a bin that never moves."""
-
-    groups: Array
-    sizes: Array
-    pools: Array
-
-    @property
-    def group_sizes(self) -> Array:
-        return np.bincount(self.groups, self.sizes).astype(np.int64)
-
-    def shuffled_rows(self, rng: np.random.Generator) -> Array:
-        """An order for the pooled rows. Bins of sorted input would not be exchangeable."""
-        sizes = self.group_sizes
-        starts = np.cumsum(sizes) - sizes
-        return np.concatenate(
-            [at + rng.permutation(n) for at, n in zip(starts, sizes, strict=True)]
-        )
 
 
 def _cut(group_sizes: Array, target: int, per_group: int, partners: int) -> Bins:
@@ -92,17 +74,6 @@ def plan_bins(group_sizes: Array, bins: int | str) -> Bins:
         per_group, partners = per_group // 2, partners // 2
 
 
-def u_centre_table(sums: Array, sizes: Array) -> Array:
-    """Sums of the U-centred matrix by bin, from sums of K without its diagonal."""
-    n = float(sizes.sum())
-    totals = sums.sum(axis=1)
-    offsets = (totals - sizes * totals.sum() / (2 * (n - 1))) / (n - 2)
-    centred = sums - offsets[:, None] * sizes
-    centred -= sizes[:, None] * offsets
-    np.einsum("ii->i", centred)[:] += 2 * offsets
-    return centred
-
-
 def bin_resampler(
     sums: Array, bins: Bins, group_weights: Array, rounding: float, size: float = 0.0
 ) -> tuple[Resampler, float]:
@@ -133,3 +104,29 @@ def bin_resampler(
     spread += rounding * math.sqrt((weights * weights * pairs).sum())
     mean = (np.abs(sums / bins.sizes).max(axis=1) / bins.sizes).max()
     return table_resampler(table, weights, pools), float(spread * (mean + size))
+
+
+def permute_bins(
+    sums: Array,
+    bins: Bins,
+    rounding: float,
+    null: Permutation,
+    rng: np.random.Generator,
+    *,
+    stop_early: bool = False,
+) -> Calibration:
+    """The permutation test, from [kernel, bin, bin] sums. Several kernels get one p-value."""
+    weights = sample_weights(bins.group_sizes)
+    details = {"permuted": "rows" if bins.sizes.max() == 1 else "bins", "bins": len(bins.sizes)}
+    if len(sums) == 1:
+        resampler, tolerance = bin_resampler(sums[0], bins, weights, rounding)
+        return resampler.calibrate(tolerance, null, rng, stop_early=stop_early, **details)
+    # One seed gives all the tables the same permutations.
+    seed, values, tolerances = rng.integers(2**63), [], []
+    require_memory(48.0 * len(sums) * null.n_resamples, f"n_resamples={null.n_resamples:,}")
+    for table in sums:
+        resampler, tolerance = bin_resampler(table, bins, weights, rounding)
+        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
+        values.append(np.append(resampler.observed(), draws))
+        tolerances.append(tolerance)
+    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
-from kstat._checks import check_count
-from kstat._machine import require_memory
+from kstat._utils import check_count, require_memory
 
 MAX_BINS = 2048  # a table of 34 MB
 

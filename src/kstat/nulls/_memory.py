@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kstat._points import Array, Points
-from kstat.gram import _door
-from kstat.nulls._centred import roughly_centred
+from kstat import _engine
+from kstat._engine import Points
+from kstat._statistics.centring import roughly_centred
+from kstat._utils import Array
 from kstat.nulls._kinds import Null
 
 ENOUGH_MEMORIES = 18  # in a series, for its level to be trusted
@@ -17,12 +18,12 @@ def _autocorrelations(points: Points, lags: Array) -> Array:
     """Their sizes, in the kernel's feature space; 0 once they have sunk into the noise."""
     n, found = len(points), np.zeros(len(lags))
     points, size = roughly_centred(points)
-    variance = _door.paired(points, points).mean()
+    variance = _engine.paired(points, points).mean()
     if variance <= 1e-6 * size:
         return found
     faint = 0
     for at, lag in enumerate(lags):
-        products = _door.paired(points[:-lag], points[lag:]) / variance
+        products = _engine.paired(points[:-lag], points[lag:]) / variance
         # The rough centring errs by about 1% of the variance.
         if abs(products.mean()) > max(products.std() * 2 / n**0.5, 0.01):
             found[at], faint = min(abs(products.mean()), 1.0), 0

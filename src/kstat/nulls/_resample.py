@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._cpu import shuffles
-from kstat._options import progress_bar, thread_count
-from kstat._points import Array
-from kstat._result import Verdict
+from kstat._engine.builds import shuffles
+from kstat._utils import Array, progress_bar, thread_count
 from kstat.nulls._kinds import Permutation
+from kstat.nulls._pvalues import Calibration
 
 ENOUGH_EXCEEDANCES = 100  # the p-value is then known to about 10%
 LONG_RUN = 2e9  # terms in all resamples, about a second: shorter runs are not stopped early
@@ -65,21 +64,21 @@ class Resampler(NamedTuple):
             draws = draws[: np.flatnonzero(draws >= stop_at)[ENOUGH_EXCEEDANCES - 1] + 1]
         return draws
 
-    def verdict(
+    def calibrate(
         self,
         tolerance: float,
         null: Permutation,
         rng: np.random.Generator,
         *,
-        hurry: bool = False,
+        stop_early: bool = False,
         **details: Any,
-    ) -> Verdict:
+    ) -> Calibration:
         """Ties within `tolerance` count against rejection."""
         observed = self.observed()
-        stop_early = hurry or self.terms * null.n_resamples > LONG_RUN
+        stop_early |= self.terms * null.n_resamples > LONG_RUN
         draws = self.draw(null.n_resamples, rng, observed - tolerance if stop_early else None)
         pvalue = (1 + int((draws >= observed - tolerance).sum())) / (1 + len(draws))
-        return Verdict(observed, pvalue, math.log(pvalue), null, True, draws, details)
+        return Calibration(observed, pvalue, math.log(pvalue), null, True, draws, details)
 
 
 def table_resampler(table: Array, weights: Array, pools: Sequence[Array]) -> Resampler:
@@ -107,3 +106,10 @@ def joint_resampler(tables: Array) -> Resampler:
     d, n, _ = tables.shape
     pools = Pools.of(*np.arange((d - 1) * n).reshape(-1, n))
     return Resampler(shuffles.JointProduct(tables), pools, (d - 1) * n * (n / 2 + 20))
+
+
+def stratified_resampler(a: Array, b: Array, sizes: Array, *weights: Array) -> Resampler:
+    """Of [feature, row] values within strata; kstat_ext/shuffles.pyx says what is summed."""
+    ends, n = np.cumsum(sizes), a.shape[1]
+    job = shuffles.StratifiedProduct(a.T.copy(), b.T.copy(), ends, *weights)
+    return Resampler(job, Pools(np.arange(n), ends), n * (len(a) * len(b) + 8.0))

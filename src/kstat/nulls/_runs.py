@@ -5,10 +5,13 @@ import math
 
 import numpy as np
 
-from kstat._points import Array, Points
-from kstat.nulls._bins import Bins
-from kstat.nulls._kinds import MAX_BINS
+from kstat._engine import Points
+from kstat._statistics.mmd import Bins
+from kstat._utils import Array
+from kstat.nulls._bins import permute_bins
+from kstat.nulls._kinds import MAX_BINS, Permutation
 from kstat.nulls._memory import hidden_memory, memory, warn_if_short
+from kstat.nulls._pvalues import Calibration
 from kstat.nulls._series import MIN_BLOCKS, BlockPermutation
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
@@ -59,3 +62,14 @@ def plan_runs(
         pools = -(np.arange(len(lengths)) % 2)
         pieces.append(np.array([np.full(len(lengths), group), lengths, pools])[:, lengths > 0])
     return Bins(*np.hstack(pieces)), dataclasses.replace(null, length=length, gap=gap)
+
+
+def permute_runs(
+    sums: Array, pieces: Bins, rounding: float, null: BlockPermutation, rng: np.random.Generator
+) -> Calibration:
+    """From [kernel, piece, piece] sums. The rows in the gaps are left out."""
+    kept = pieces.pools == 0
+    runs, moves = Bins(*(column[kept] for column in pieces)), Permutation(null.n_resamples)
+    test = permute_bins(sums[:, kept][:, :, kept], runs, rounding, moves, rng)
+    details = {**test.details, "permuted": "blocks", "tested_statistic": test.observed}
+    return test._replace(null=null, exact_level=False, details=details)

@@ -5,8 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from kstat._checks import check_count
-from kstat._points import Array
+from kstat._utils import Array, check_count
 from kstat.nulls._kinds import MAX_BINS, Null, check_options
 
 MIN_BLOCKS = 2  # in each sample

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kstat._options import progress_bar
-from kstat._points import Array, Points
-from kstat._result import Verdict
-from kstat.gram import _door
+from kstat import _engine
+from kstat._engine import Points
+from kstat._statistics.centring import Centred, tie_tolerance
+from kstat._utils import Array, progress_bar
 from kstat.kernels._sharing import side_by_side
-from kstat.nulls._centred import Centred
+from kstat.nulls._pvalues import Calibration, smallest_pvalue
 from kstat.nulls._series import Shift
-from kstat.nulls._several import smallest_pvalue
 
 ALL_PAIRS_ROWS = 8192  # about a second; past this, features are rotated
 STRIP = 128
@@ -29,7 +28,7 @@ def _diagonals(points: Points, outputs: Sequence[int], lags: range) -> Array:
     for start in range(0, n, STRIP):
         rows = points[start : start + STRIP]
         columns = points[(start + lags[0] + np.arange(len(rows) + width - 1)) % n]
-        windows = sliding_window_view(_door.matrix(rows, columns), len(rows), axis=2)
+        windows = sliding_window_view(_engine.matrix(rows, columns), len(rows), axis=2)
         for strip, output in zip(band[:, :, start : start + STRIP], outputs, strict=True):
             strip[:] = np.diagonal(windows[output], axis1=0, axis2=2)
     return band
@@ -70,19 +69,12 @@ def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: np.random.
     return sums
 
 
-def tie_tolerance(left: Centred, right: Centred) -> float:
-    """For Γ; infinite if a variable is constant, so that everything ties."""
-    a, b = math.sqrt(left.square_sum), math.sqrt(right.square_sum)
-    return 4 * (left.noise * b + right.noise * a + 2.0**-44 * a * b) if a and b else math.inf
-
-
 def shift_test(
     variables: Sequence[Centred],
     pairs: Pairs,
-    gammas: Sequence[float],
     null: Shift,
     rng: np.random.Generator,
-) -> Verdict:
+) -> Calibration:
     """Rank Γ among its rotations, for each pair of `variables`."""
     n = len(variables[0].offsets)
     whole = n <= ALL_PAIRS_ROWS
@@ -90,5 +82,4 @@ def shift_test(
     values = sums[:, np.r_[0, null.min_lag : n - null.min_lag + 1]] / (n * (n - 3))
     tolerances = np.array([tie_tolerance(variables[a], variables[b]) for a, b in pairs])
     shifted = "rows" if whole else "features"
-    verdict = smallest_pvalue(values, tolerances / (n * (n - 3)), null, False, shifted=shifted)
-    return verdict._replace(statistic=gammas[verdict.details.get("best", 0)] / (n * (n - 3)))
+    return smallest_pvalue(values, tolerances / (n * (n - 3)), null, False, shifted=shifted)

@@ -1,46 +1,26 @@
-"""Tails of weighted sums of χ² variables, as logarithms."""
+"""Tail probabilities, as logarithms."""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaincc, log_ndtr
 
-from kstat._points import Array
+from kstat._statistics.spectrum import Spectrum
+from kstat._utils import Array
 
 
-class Spectrum(NamedTuple):
-    """The law of Σ weights[i]·(χ²(counts[i]) − counts[i]). Counts need not be whole."""
-
-    weights: Array
-    counts: Array
-
-    @staticmethod
-    def flat(count: float) -> "Spectrum":
-        return Spectrum(np.ones(1), np.array([float(count)]))
-
-    def times(self, other: "Spectrum") -> "Spectrum":
-        """The spectrum of the tensor product."""
-        return Spectrum(*(np.outer(a, b).ravel() for a, b in zip(self, other, strict=True)))
-
-    def power_sum(self, power: int) -> float:
-        return float((self.counts * math.prod([self.weights] * power)).sum())
-
-    @property
-    def skewness(self) -> float:
-        return math.sqrt(8) * self.power_sum(3) / self.power_sum(2) ** 1.5
-
-    def log_tail(self, z: float) -> float:
-        """log P(the standardised sum ≥ z), by the saddlepoint approximation."""
-        if abs(z) < 1e-3:  # the formula is 0/0 at the mean
-            return float(log_ndtr(-z - self.skewness / 6))
-        doubled = self.weights * math.sqrt(2 / self.power_sum(2))
-        if (doubled * z <= 0).all() and abs(z) >= 0.999 * abs((self.counts * doubled).sum()) / 2:
-            return 0.0 if z < 0 else float(log_ndtr(-z))  # beyond the support
-        theta, curvature = _saddlepoint(doubled, self.counts, z)
-        cumulant = -(self.counts * (np.log1p(-theta * doubled) + theta * doubled)).sum() / 2
-        w = math.copysign(math.sqrt(2 * (theta * z - cumulant)), z)
-        return float(log_ndtr(-w - math.log(theta * math.sqrt(curvature) / w) / w))
+def chi2_log_tail(spectrum: Spectrum, z: float) -> float:
+    """log P(the spectrum's standardised sum ≥ z), by the saddlepoint approximation."""
+    if abs(z) < 1e-3:  # the formula is 0/0 at the mean
+        return float(log_ndtr(-z - spectrum.skewness / 6))
+    doubled = spectrum.weights * math.sqrt(2 / spectrum.power_sum(2))
+    if (doubled * z <= 0).all() and abs(z) >= 0.999 * abs((spectrum.counts * doubled).sum()) / 2:
+        return 0.0 if z < 0 else float(log_ndtr(-z))  # beyond the support
+    theta, curvature = _saddlepoint(doubled, spectrum.counts, z)
+    cumulant = -(spectrum.counts * (np.log1p(-theta * doubled) + theta * doubled)).sum() / 2
+    w = math.copysign(math.sqrt(2 * (theta * z - cumulant)), z)
+    return float(log_ndtr(-w - math.log(theta * math.sqrt(curvature) / w) / w))
 
 
 def _saddlepoint(doubled: Array, counts: Array, z: float) -> tuple[float, float]:
@@ -66,4 +46,9 @@ def _saddlepoint(doubled: Array, counts: Array, z: float) -> tuple[float, float]
 def gamma_log_tail(z: float, shape: float) -> float:
     """log P(the standardised gamma variable ≥ z)."""
     tail = float(gammaincc(shape, max(shape + z * math.sqrt(shape), 0.0)))
-    return math.log(tail) if tail > 1e-300 else Spectrum.flat(2 * shape).log_tail(z)
+    return math.log(tail) if tail > 1e-300 else chi2_log_tail(Spectrum.flat(2 * shape), z)
+
+
+def cantelli_log_tail(z: Any) -> Any:
+    """A bound on log P(a standardised variable ≥ z) that holds whatever its law."""
+    return -np.log1p(np.maximum(z, 0.0) ** 2)

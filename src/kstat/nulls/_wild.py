@@ -10,15 +10,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kstat._options import progress_bar
-from kstat._points import Array, Points
-from kstat._result import Verdict
-from kstat.gram import _door
-from kstat.nulls._centred import Centred
+from kstat import _engine
+from kstat._engine import Points
+from kstat._linalg import matmul
+from kstat._statistics.centring import Centred, tie_tolerance
+from kstat._utils import Array, progress_bar
 from kstat.nulls._memory import hidden_memory, memory, warn_if_short
+from kstat.nulls._pvalues import Calibration, smallest_pvalue
 from kstat.nulls._series import WildBootstrap
-from kstat.nulls._several import smallest_pvalue
-from kstat.nulls._shift import Pairs, tie_tolerance
+from kstat.nulls._shift import Pairs
 
 BINS = 512
 BATCH = 2048
@@ -29,7 +29,7 @@ SHORTEST, LONGEST = 1 / 128, 1 / 12  # of the series
 def _double_centred(variable: Centred) -> Points:
     """HKH."""
     u, n = variable.offsets, len(variable.offsets)
-    means = ((n - 2) * u + u.sum() + _door.paired(variable.points, variable.points)[0]) / n
+    means = ((n - 2) * u + u.sum() + _engine.paired(variable.points, variable.points)[0]) / n
     return variable.points.minus_offsets(means - means.mean() / 2)
 
 
@@ -53,12 +53,12 @@ def _bumps(edges: Array, length: int) -> Array:
 
 
 def _quadratic(form: Array, rows: Array) -> Array:
-    return np.einsum("ij,ij->i", _door.matmul(rows, form), rows)
+    return np.einsum("ij,ij->i", matmul(rows, form), rows)
 
 
 def wild_bootstrap(
     variables: Sequence[Centred], pairs: Pairs, null: WildBootstrap, rng: np.random.Generator
-) -> Verdict:
+) -> Calibration:
     """Test the biased HSIC of each pair of `variables`; the first pair sets the length."""
     n = len(variables[0].offsets)
     length = _length(variables[pairs[0][0]], variables[pairs[0][1]], null)
@@ -68,12 +68,12 @@ def wild_bootstrap(
     values, forms = np.empty((len(pairs), 1 + null.n_resamples)), []
     for at, (a, b) in enumerate(pairs):
         product = centred[a] * centred[b]
-        sums = _door.group_sums(product, np.diff(edges))[0]
-        sums += np.diag(np.add.reduceat(_door.paired(product, product)[0], edges[:-1]))
+        sums = _engine.group_sums(product, np.diff(edges))[0]
+        sums += np.diag(np.add.reduceat(_engine.paired(product, product)[0], edges[:-1]))
         values[at, 0] = max(sums.sum(), 0.0)
-        forms.append(_door.matmul(_door.matmul(bumps, sums), bumps))
+        forms.append(matmul(matmul(bumps, sums), bumps))
     # The observed weights are all 1. Draws of another mean square would widen the null.
-    mean_square = _door.matmul(bumps * np.diff(edges) / n, bumps)
+    mean_square = matmul(bumps * np.diff(edges) / n, bumps)
     with progress_bar("resamples") as report:
         for start in range(0, null.n_resamples, BATCH):
             heights = rng.standard_normal((min(BATCH, null.n_resamples - start), len(bumps)))
@@ -82,5 +82,4 @@ def wild_bootstrap(
                 row[: len(heights)] = _quadratic(form, heights) / squares
             report((start + BATCH) / null.n_resamples)
     tolerances = np.array([tie_tolerance(variables[a], variables[b]) for a, b in pairs])
-    verdict = smallest_pvalue(values / n**2, tolerances / n**2, null, False)
-    return verdict._replace(estimator="biased HSIC")
+    return smallest_pvalue(values / n**2, tolerances / n**2, null, False)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kstat._extras import require
 from kstat._result import TestResult
+from kstat._utils.extras import require
 from kstat.plot._figure import BLUE, GREY, RED, axes, legend_below
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kstat._extras import require
+from kstat._utils.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kstat._checks import check_count
-from kstat._extras import require
-from kstat._points import Array
+from kstat._utils import Array, check_count
+from kstat._utils.extras import require
 from kstat.plot._figure import GREY, RED, axes, check_kind
 from kstat.screen import ScreenResult
 

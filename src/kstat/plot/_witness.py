@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kstat import embedding
-from kstat._checks import Columns, column_tuple
-from kstat._extras import require
-from kstat._input import read_samples
-from kstat._points import Array
-from kstat._table import Table, pool
-from kstat.conditional._kernels import coded_columns
+from kstat._data import Table, pool, read_samples
+from kstat._utils import Array, column_tuple
+from kstat._utils.checks import Columns
+from kstat._utils.extras import require
 from kstat.kernels import Kernel
 from kstat.plot._figure import BLUE, RED, axes, legend_below
 from kstat.screen import two_sample
@@ -89,7 +87,7 @@ def witness(
     limits = [_limits(samples, k) for k in shown]
     unnamed = "column {}" if table.n_columns > 1 else "value"
     names = [str(table.names[k]) if table.names else unnamed.format(k) for k in shown]
-    smooth = len(shown) == table.n_columns and not coded_columns(function.kernel, table)
+    smooth = len(shown) == table.n_columns and not function.kernel._coded_columns(table)
     steps = np.meshgrid(*(np.linspace(*ends, 300 if len(shown) == 1 else 60) for ends in limits))
     rng = np.random.default_rng(0)
     drawn = [sample.rows(rng.permutation(sample.n_rows)[:DRAWN_ROWS]) for sample in samples]

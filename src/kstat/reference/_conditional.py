@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaincc
 
-from kstat._input import Table, read_variables
-from kstat._points import Array
+from kstat._data import Table, read_variables
+from kstat._utils import Array
 from kstat.conditional._arguments import read_triple, split_kernels
-from kstat.conditional._kernels import WIDENING, coded_columns, fit_kernel
+from kstat.conditional._kernels import WIDENING, fit_smoothed
 from kstat.kernels import Auto, Gaussian, Kernel
-from kstat.kernels._choice import settle_each
+from kstat.kernels._choice import fit_each
 from kstat.reference._kernels import _distance, _normal_scores, dense
 from kstat.reference._statistics import double_centre, u_centre
 
@@ -29,7 +29,7 @@ def conditional_hsic(
 ) -> float:
     """`kstat.conditional_hsic`: Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖², with W = (X, Z)."""
     tables, _ = read_triple(x, y, z, nan_policy, 2)
-    kernels = settle_each(split_kernels(kernel, tables, len(tables) == 3)[: len(tables)], tables)
+    kernels = fit_each(split_kernels(kernel, tables, len(tables) == 3)[: len(tables)], tables)
     n = tables[0].n_rows
     kx, ky, kz = [*map(dense, kernels, tables, tables), np.ones((n, n))][:3]
     gw, gy, gz = (double_centre(k) for k in (kx * kz, ky, kz))
@@ -55,7 +55,7 @@ def kci(x: Any, y: Any, z: Any, *, kernel: Any = None, ridge: float = 1e-3) -> K
     columns = (table.values.astype(np.float64) for table in tables)
     x, y, z = ((v - v.mean(axis=0)) / v.std(axis=0, ddof=1) for v in columns)
     tables = [Table(np.hstack([x, z / 2]), "x"), Table(y, "y"), Table(z, "z")]
-    kernels = settle_each(Gaussian() if kernel is None else kernel, tables)
+    kernels = fit_each(Gaussian() if kernel is None else kernel, tables)
     gx, gy, gz = map(double_centre, map(dense, kernels, tables, tables))
     rest = ridge * np.linalg.inv(gz + ridge * np.eye(len(gz)))
     a, b = rest @ gx @ rest, rest @ gy @ rest
@@ -163,15 +163,15 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
     kernels = [
-        *map(fit_kernel, split_kernels(kernel, tables, True), tables, (WIDENING, WIDENING, 1.0))
+        *map(fit_smoothed, split_kernels(kernel, tables, True), tables, (WIDENING, WIDENING, 1.0))
     ]
     a, b = (_components(kernels[k], tables[k], 16, 0.01) for k in range(2))
     given, n = tables[2], tables[2].n_rows
-    if coded := {*given.categorical, *coded_columns(kernels[2], given)}:
+    if coded := {*given.categorical, *kernels[2]._coded_columns(given)}:
         if len(coded) < given.n_columns:
             raise ValueError("the reference needs a z that is all categorical or all continuous")
         return _within_strata(a, b, given)
-    auto = kernels[2] if isinstance(kernels[2], Auto) else fit_kernel(None, given, 1.0)
+    auto = kernels[2] if isinstance(kernels[2], Auto) else fit_smoothed(None, given, 1.0)
     assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
     scores = _normal_scores(given.values, auto.layout.scores)
     (a, used_a), (b, used_b) = _regress(scores, a), _regress(scores, b)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._input import read_variables
-from kstat._points import Array
+from kstat._data import read_variables
+from kstat._utils import Array
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._choice import settle, settle_each
+from kstat.kernels._choice import fit_each, fit_kernel
 from kstat.reference._kernels import dense, gram
 from kstat.reference._statistics import double_centre
 
@@ -43,7 +43,7 @@ class KernelMean(_Expansion):
     def __init__(self, x: Any, *, kernel: Any = None, weights: Any = None) -> None:
         (table,), _ = read_variables({"x": x}, "raise", 1)
         weights = np.full(len(x), 1 / len(x)) if weights is None else np.asarray(weights, float)
-        super().__init__(settle(kernel, [table]), ((x, weights),))
+        super().__init__(fit_kernel(kernel, [table]), ((x, weights),))
 
 
 def witness(x: Any, y: Any, *, kernel: Any = None) -> _Expansion:
@@ -68,7 +68,7 @@ class CrossCovariance:
     ) -> None:
         named = {"x": x, "y": y} if given is None else {"x": x, "y": y, "given": given}
         tables, _ = read_variables(named, "raise", 2)
-        self._x, self._y, self.kernel, n = x, y, settle_each(kernel, tables), len(x)
+        self._x, self._y, self.kernel, n = x, y, fit_each(kernel, tables), len(x)
         self._g = [double_centre(dense(k, t, t)) for k, t in zip(self.kernel, tables, strict=True)]
         self._r = (np.eye(n) - 1 / n) / n
         if given is not None:

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from kstat import kernels
-from kstat._input import Table, label_samples, read_samples
-from kstat._machine import require_memory
-from kstat._points import Array
+from kstat._data import Table, label_samples, read_samples
+from kstat._utils import Array, require_memory
 from kstat.kernels._auto import MISMATCH
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values
-from kstat.kernels._choice import settle
+from kstat.kernels._choice import fit_kernel
 from kstat.kernels._circle import Periodic
 from kstat.kernels._radial import Radial
 from kstat.kernels._scores import Scores
@@ -142,7 +141,7 @@ def _numeric(kernel: kernels.Kernel, a: Array, b: Array) -> Array:
 
 
 def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
-    """The matrix of a settled kernel."""
+    """The matrix of a fitted kernel."""
     require_memory(40.0 * x.n_rows * y.n_rows, "the reference's dense matrices")
     match kernel:
         case Sum():
@@ -166,4 +165,4 @@ def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
 def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise") -> Array:
     """The matrix K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`."""
     tables, _ = read_samples(label_samples([x] if y is None else [x, y]), nan_policy, 1)
-    return dense(settle(kernel, tables), tables[0], tables[-1])
+    return dense(fit_kernel(kernel, tables), tables[0], tables[-1])

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kstat._input import label_samples, pool, read_samples
-from kstat._points import Array
-from kstat.kernels._choice import settle
+from kstat._data import label_samples, pool, read_samples
+from kstat._utils import Array
+from kstat.kernels._choice import fit_kernel
 from kstat.reference._kernels import dense
 
 
@@ -16,5 +16,5 @@ def nystrom_gram(
     """K[:, L] K[L, L]⁺ K[L, :] on the pooled rows, where L numbers the landmark rows."""
     tables, _ = read_samples(label_samples(samples), nan_policy, 1)
     pooled = pool(tables)
-    k = dense(settle(kernel, tables), pooled, pooled.rows(np.asarray(landmarks)))
+    k = dense(fit_kernel(kernel, tables), pooled, pooled.rows(np.asarray(landmarks)))
     return k @ np.linalg.lstsq(k[landmarks], k.T, rcond=1e-15)[0]

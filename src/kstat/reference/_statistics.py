@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import is_unbiased
-from kstat._input import read_samples, read_variables
-from kstat._points import Array
-from kstat.kernels._choice import settle, settle_each
+from kstat._data import read_samples, read_variables
+from kstat._utils import Array, is_unbiased
+from kstat.kernels._choice import fit_each, fit_kernel
 from kstat.reference._kernels import dense
 
 
@@ -17,7 +16,7 @@ def mmd2(
     """`kstat.mmd2`, as in Gretton et al. (2012), equations 3 and 5."""
     unbiased = is_unbiased(estimator)
     (x, y), _ = read_samples({"x": x, "y": y}, nan_policy, 2)
-    kernel = settle(kernel, [x, y])
+    kernel = fit_kernel(kernel, [x, y])
     xx, yy, xy = dense(kernel, x, x), dense(kernel, y, y), dense(kernel, x, y)
     if not unbiased:
         return float(xx.mean() + yy.mean() - 2 * xy.mean())
@@ -42,7 +41,7 @@ def u_centre(k: Array) -> Array:
 
 def _centred(x: Any, y: Any, kernel: Any, unbiased: bool, nan_policy: str) -> list[Array]:
     variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
-    pairs = zip(settle_each(kernel, variables), variables, strict=True)
+    pairs = zip(fit_each(kernel, variables), variables, strict=True)
     return [(u_centre if unbiased else double_centre)(dense(k, v, v)) for k, v in pairs]
 
 

@@ -1,25 +1,20 @@
 """The work done once per column: a level for each row, and the kernel's features of each level."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from kstat import _cpu
-from kstat._input import Table
-from kstat._points import Array
-from kstat.gram import _door
-from kstat.gram._anchor import anchored
-from kstat.gram._lowrank import greedy_cholesky
-from kstat.gram._spectrum import principal_axes
-from kstat.kernels import Auto, Delta, Kernel
-from kstat.kernels._auto import MISMATCH
-from kstat.kernels._choice import centred_points, check_kernel, settle
+from kstat import _engine
+from kstat._data import Table
+from kstat._features.anchor import anchored
+from kstat._linalg import greedy_cholesky, matmul, principal_axes
+from kstat._utils import Array, hash_rows
+from kstat.kernels import Auto, Kernel
+from kstat.kernels._choice import centred_points, check_kernel, fit_kernel
 from kstat.kernels._median import FIT_ROWS, fitting_rows
-from kstat.kernels._rows import hash_rows
-from kstat.kernels._scores import count_values
+from kstat.kernels._scores import Scores, count_values
 
 ALL_LEVELS = 256  # a column with more distinct numbers is rounded...
 LEVELS_PER_UNIT = 32  # ...to this grid of normal scores, which loses 1e-4 of their variance
@@ -79,14 +74,14 @@ def _features(kernel: Kernel, levels: Table, counts: Array) -> Array:
     """The leading principal components, over the column's rows."""
     points = centred_points(kernel, levels)
     points = anchored(points, points[counts.argmax(axis=0, keepdims=True)])
-    block = _door.matrix(points, points)[0]
+    block = _engine.matrix(points, points)[0]
     shares, own = counts / counts.sum(), block.diagonal()
     factor = greedy_cholesky(block, 1e-9 * (shares * own).sum() + 1e-12 * own, MAX_RANK).features
     if not factor.size:
         return np.zeros((len(counts), 1))
     factor = factor - np.einsum("i,ij->j", shares, factor)
     axes = principal_axes(factor.T * np.sqrt(counts), MAX_RANK, SMALLEST_EIGENVALUE)
-    return _door.matmul(factor, axes) if len(axes) else np.zeros((len(counts), 1))
+    return matmul(factor, axes) if len(axes) else np.zeros((len(counts), 1))
 
 
 def _untied_order(cells: Array) -> Array | None:
@@ -101,24 +96,13 @@ def _untied_order(cells: Array) -> Array | None:
 class Coder:
     """Codes the columns of some matched samples, laid end to end."""
 
-    def __init__(self, tables: Sequence[Table], kernel: Any, keep_missing: bool) -> None:
+    def __init__(self, tables: Sequence[Table], kernel: Kernel | None, keep_missing: bool) -> None:
         check_kernel(kernel)
         self.tables, self.keep_missing = tables, keep_missing
-        self.categorical = set(tables[0].categorical)
-        self.kernel = Auto() if kernel is None else kernel
-        self.mismatch = -math.expm1(-0.5)  # under Auto, a mismatch is the median distance
-        if isinstance(kernel, Auto):
-            if kernel.layout is not None:
-                raise ValueError("kernel is fitted on each column, so pass Auto() unfitted")
-            self.categorical.update(tables[0].locate(kernel.categorical))
-            self.kernel = Auto(bandwidth=kernel.bandwidth)
-            if kernel.bandwidth is not None:
-                self.mismatch = -math.expm1(-MISMATCH / (2 * kernel.bandwidth**2))
-        elif isinstance(kernel, Delta):
-            self.categorical, self.mismatch = set(range(tables[0].n_columns)), 1.0
+        self.kernel, self.categorical, self.mismatch = (kernel or Auto())._for_screen(tables[0])
         # Auto sees only ranks, so columns without ties differ only in the order of their codes.
         self._untied: tuple[Column, Array] | None = None
-        self._shares = isinstance(self.kernel, Auto) and sum(t.n_rows for t in tables) <= FIT_ROWS
+        self._shares = self.kernel._reads_ranks and sum(t.n_rows for t in tables) <= FIT_ROWS
 
     def __call__(self, column: int) -> Column:
         cells = np.concatenate([table.values[:, column] for table in self.tables])
@@ -151,15 +135,9 @@ class Coder:
         first = np.flatnonzero(np.diff(runs, prepend=-1))
         last = np.append(first[1:], len(runs)) - 1
         ends = np.union1d(first, last)
-        places = _cpu.interpolate(
-            table.values,
-            np.array([0]),
-            np.array([0, len(ends)]),
-            values[ends].astype(np.float64),
-            runs[ends] + 0.5,
-            np.array([[0.0, np.inf]]),
-        )
-        codes = places[:, 0].astype(np.int32)
+        knots, flat = values[ends].astype(np.float64), np.array([[0.0, np.inf]])
+        to_runs = Scores(np.array([0, len(ends)]), knots, runs[ends] + 0.5, flat)
+        codes = to_runs(table.values, [0])[:, 0].astype(np.int32)
         ranks = np.cumsum(counts)
         middles = np.searchsorted(ranks, (ranks[first] - counts[first] + ranks[last]) / 2)
         levels = values[middles].astype(np.float64)
@@ -172,7 +150,7 @@ class Coder:
                 fitted_on = table
         sizes = _count(codes, len(levels))
 
-        kernel = settle(self.kernel, [fitted_on])
+        kernel = fit_kernel(self.kernel, [fitted_on])
         features = _features(kernel, fitted_on._replace(values=levels[:, None]), sizes)
-        bounded = isinstance(self.kernel, Auto)
+        bounded = self.kernel._reads_ranks
         return Column(codes, sizes, features, groups.astype(np.int32), bounded=bounded)

@@ -1,6 +1,6 @@
 """The test of each pair of coded columns, with a tail that holds where permutations cannot reach.
 
-Γ, its exact permutation variance and its limit law are as in nulls/_centred.py, from features.
+Γ, its exact permutation variance and its limit law are as in nulls/_limit.py, from features.
 The limit law takes the cross-covariance of the features to be normal. Where a few rows dominate
 it is not, so z is first shrunk by the ratio of the true large-deviation rate to the normal one, in
 the direction of the observed dependence. On a 2×2 table that turns Pearson's χ² into the G-test.
@@ -13,9 +13,10 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from kstat._ext import crosstabs
-from kstat._options import progress_bar, thread_count
-from kstat._points import Array
-from kstat.nulls._centred import permutation_deviation, u_from_double
+from kstat._statistics.centring import u_from_double
+from kstat._utils import Array, progress_bar, thread_count
+from kstat.nulls._limit import permutation_deviation
+from kstat.nulls._tail import cantelli_log_tail
 from kstat.screen._levels import Column
 
 OUTPUTS = {"products": 5, "powers": 4, "rates": 1}  # see kstat_ext/crosstabs.pyx
@@ -70,7 +71,7 @@ def _shape(n: Array, trace: Array, powers: Array) -> tuple[Array, Array, Array]:
 
 
 def log_tail(z: Array, top: Array, cubes: Array) -> Array:
-    """`Spectrum.log_tail` for many spectra of unit square sum, given their top weight and Σw³.
+    """`chi2_log_tail` for many spectra of unit square sum, given their top weight and Σw³.
 
     The other weights are taken to be equal, which makes the saddlepoint the root of a quadratic.
     """
@@ -124,7 +125,7 @@ def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
     tail = log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
     log_pvalue = np.zeros(len(n))
     # Cantelli's inequality always holds, and is the sharper on very sparse tables.
-    log_pvalue[live] = np.minimum(tail, -np.log1p(np.maximum(z, 0) ** 2))
+    log_pvalue[live] = np.minimum(tail, cantelli_log_tail(z))
     scales = np.array([column.scale for column in columns])
     gamma *= scales[left] * scales[right]
     return Tests(n_rows.astype(np.int64), gamma, np.clip(alignment, -1, 1), log_pvalue)

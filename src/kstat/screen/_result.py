@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import check_count
-from kstat._points import Array
+from kstat._utils import Array, check_count
 
 NUMBERS = ("statistic", "alignment", "pvalue", "adjusted_pvalue", "log_pvalue", "n_rows")
 SHOWN_ROWS = 10

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kstat._input import Table, read_samples, read_variables
-from kstat._machine import require_memory
-from kstat._options import progress_bar
+from kstat._data import Table, read_samples, read_variables
+from kstat._utils import progress_bar, require_memory
 from kstat.kernels import Kernel
 from kstat.kernels._choice import split
 from kstat.screen._levels import Coder, Column, membership

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import check_count, check_positive, generator
-from kstat._input import Table, read_variables
-from kstat._points import Array, Points
+from kstat._data import Table, read_variables
+from kstat._engine import Points
+from kstat._features.nystrom import NystromMap
+from kstat._linalg import MAX_RANK, CholeskyFactor, Tridiagonal, cross_products, factor_within
+from kstat._utils import Array, check_count, check_positive, generator
 from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
-from kstat.gram._lowrank import Factor
-from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products, factor_within
 from kstat.kernels import Kernel
-from kstat.kernels._choice import settle
+from kstat.kernels._choice import fit_kernel
 
 LEAST_RTOL = 1e-12  # the accuracy of a kernel value
 
@@ -36,7 +36,7 @@ class Projection(KernelMean):
         return check_positive("norm", norm, zero=True) ** 2 - self._norm**2
 
 
-def _span(points: Points, rank: int, rtol: float, rng: np.random.Generator) -> Factor:
+def _span(points: Points, rank: int, rtol: float, rng: np.random.Generator) -> CholeskyFactor:
     factor = factor_within(points, rank, rtol / 1000, rng)
     trace = np.einsum("ij,ij->", factor.features, factor.features)
     if len(factor.pivots) == rank and factor.residual.sum() > rtol * trace:
@@ -49,19 +49,19 @@ def _span(points: Points, rank: int, rtol: float, rng: np.random.Generator) -> F
 
 def _least_squares(features: Array, values: Array, rtol: float) -> Array:
     """Within the directions whose eigenvalues pass `rtol` of the largest."""
-    reduced = Reduced(cross_products(features, features))
+    reduced = Tridiagonal(cross_products(features, features))
     spectrum = reduced.eigenvalues()
     kept = spectrum[spectrum > rtol * spectrum[0]]
-    turned = reduced.turn(np.einsum("ij,i->j", features, values)[None])
+    rotated = reduced.apply_q(np.einsum("ij,i->j", features, values)[None], transposed=True)
     if 2 * len(kept) > len(spectrum) and spectrum[-1] > 1e-4 * kept[-1]:
         # Few are dropped, and they are large enough to be solved for and then taken out.
         dropped = reduced.eigenvectors(len(spectrum), len(kept))
-        solved = reduced.solve(turned, 1e-17 * kept[-1:])[0][:, 0, 0]
+        solved = reduced.solve(rotated, 1e-17 * kept[-1:])[0][:, 0, 0]
         solved -= np.einsum("i,ij->j", np.einsum("ij,j->i", dropped, solved), dropped)
     else:
         vectors = reduced.eigenvectors(len(kept))
-        solved = np.einsum("i,ij->j", np.einsum("ij,j->i", vectors, turned[0]) / kept, vectors)
-    return reduced.turn(solved[None], back=True)[0]
+        solved = np.einsum("i,ij->j", np.einsum("ij,j->i", vectors, rotated[0]) / kept, vectors)
+    return reduced.apply_q(solved[None])[0]
 
 
 def projection(
@@ -112,7 +112,7 @@ def projection(
     (table, *given), _ = read_variables({"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1)
     table = own_copy(table, np.float64)
     values = one_column(given[0]) if given else values_on(f, table, "f")
-    fitted = settle(kernel, [table])
+    fitted = fit_kernel(kernel, [table])
     points = fitted._embed(table)
     if len(points) > 8 * rank:  # a refusal comes sooner from part of the rows
         _span(points[:: len(points) // (2 * rank)], rank, rtol, rng)
@@ -121,5 +121,5 @@ def projection(
     if not len(factor.pivots):
         return Projection(fitted, table.rows(slice(1)), np.zeros(1), 0.0)
     coordinates = _least_squares(features, values, rtol)
-    weights = np.einsum("i,ij->j", coordinates, factor.whitening())
+    weights = NystromMap.of_factor(points, factor).weights(coordinates)
     return Projection(fitted, table.rows(factor.pivots), weights, math.hypot(*coordinates))

@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._checks import check_count, generator
-from kstat._input import Table, read_variables
-from kstat._options import progress_bar
-from kstat._points import Array
-from kstat.embedding._features import centred_features
+from kstat import _engine
+from kstat._data import Table, read_variables
+from kstat._features.anchor import most_central
+from kstat._linalg import MAX_RANK, Ridge, cross_products
+from kstat._utils import Array, check_count, generator, progress_bar
+from kstat.embedding._coordinates import centred_coordinates
 from kstat.embedding._mean import KernelMean, one_column, own_copy
-from kstat.gram import _door
-from kstat.gram._anchor import most_central
-from kstat.gram._spectrum import MAX_RANK, Reduced, cross_products
 from kstat.kernels import Kernel
-from kstat.kernels._choice import check_readable, settle
+from kstat.kernels._choice import check_readable, fit_kernel
 
 RIDGES = 1e-10, 1e3  # the range of γ, as a share of the trace of the centred kernel matrix
 TOLERANCE = 1e-11  # leaves out so little that no γ in that range notices
+LEAST_MISFIT = 1e-15
 PATCH_ROWS = 1024
 CLEAR_GAP = 6.0  # between scores: odds of 20 to 1
 
@@ -65,25 +64,24 @@ class _Fit(NamedTuple):
 
 def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: np.random.Generator) -> _Fit:
     """The best ridge γ for a centred y of unit length."""
-    features = centred_features(kernel, table, rank, TOLERANCE, rng)
+    features = centred_coordinates(kernel, table, rank, TOLERANCE, rng)
     trace, freedom = features.trace or 1.0, len(y) - 1
-    reduced = Reduced(cross_products(features.values, features.values))
-    along = reduced.turn(np.einsum("ij,i->j", features.values, y)[None])
+    cross = np.einsum("ij,i->j", features.values, y)[None]
+    regression = Ridge(cross_products(features.values, features.values), cross, np.ones(1), freedom)
     # Each round zooms in on the best of a grid, as the score can have several local minima.
     ridges = trace * np.geomspace(*RIDGES, 131)
     for _ in range(4):
-        solutions, log_determinants = reduced.solve(along, ridges)
-        misfit = np.maximum(1 - np.einsum("its,ti->s", solutions, along), 1e-15)
-        # The last term is Titsias's charge for what the factor leaves out.
-        scores = freedom * np.log(misfit) + log_determinants + features.rest / ridges
+        (scores,), (explained,) = regression.evidence(ridges, LEAST_MISFIT)
+        scores += features.rest / ridges  # Titsias's charge for what the factor leaves out
         best = int(scores.argmin())
         ridge = ridges[best]
         ridges = np.geomspace(ridges[max(best - 1, 0)], ridges[min(best + 1, len(ridges) - 1)], 21)
-    coordinates = reduced.turn(solutions[:, :, best].T, back=True)[0]
+    coordinates = regression.coefficients(np.array([ridge]))[0]
+    noise = math.sqrt(max(1 - explained[best], LEAST_MISFIT) / freedom)
     function = features.function(coordinates)
     intercept = (features.values[0] * coordinates).sum() - function._at(table.rows(slice(1)))[0]
     truncated = len(coordinates) == rank and features.rest > ridge
-    return _Fit(scores[best], math.sqrt(misfit[best] / freedom), function, intercept, truncated)
+    return _Fit(scores[best], noise, function, intercept, truncated)
 
 
 def _check_choice(
@@ -99,8 +97,8 @@ def _check_choice(
     rivals = [at for at, fit in enumerate(fits) if fit.truncated and at != chosen]
     if not rivals:
         return
-    points = settle(None, [table])._embed(table)
-    nearness = _door.matrix(points[most_central(points)], points)[0, 0]
+    points = fit_kernel(None, [table])._embed(table)
+    nearness = _engine.matrix(points[most_central(points)], points)[0, 0]
     rows = np.argsort(-nearness, kind="stable")[: min(rank, PATCH_ROWS)]
     y = y[rows] - y[rows].mean()
     if not y.any():
@@ -124,7 +122,7 @@ def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
         )
     if not listed:
         raise ValueError("kernels is empty; give at least one candidate")
-    settled = tuple(settle(kernel, [table]) for kernel in listed)
+    settled = tuple(fit_kernel(kernel, [table]) for kernel in listed)
     for kernel in settled:
         check_readable(kernel, table)
     return settled

@@ -63,4 +63,4 @@ def load(path: str | os.PathLike[str]) -> Any:
     (3, 2)
     """
     kinds = {kind.__name__: kind for kind in _STORED}
-    return _file.read(path, lambda stored: kinds[stored["stream"]]._restore(stored))
+    return _file.read(path, lambda stored: object.__new__(kinds[stored["stream"]])._restore(stored))

@@ -4,21 +4,17 @@ A batch is worked into a new `Progress`, which replaces the old one in one step.
 Ctrl-C, leaves the stream as it was.
 """
 
-import copy
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from kstat import _cpu
-from kstat._checks import check_count, check_nan_policy, generator
-from kstat._input import Table
-from kstat._options import NO_BAR, progress_bar
-from kstat.gram import _door
-from kstat.kernels import Auto, Delta, Kernel
-from kstat.kernels._choice import check_kernel, one_each, settle, settle_each
-from kstat.kernels._radial import Radial
+from kstat import _engine
+from kstat._data import Table
+from kstat._utils import NO_BAR, check_count, check_nan_policy, generator, progress_bar
+from kstat.kernels import Auto, Kernel
+from kstat.kernels._choice import check_kernel, fit_each, fit_kernel, one_each
 from kstat.stream import _file, _rows
 from kstat.stream._rows import Queue, Side
 
@@ -29,34 +25,6 @@ WARMUP = 500
 BACKLOG = 1_000_000
 COPIED_CELLS = 2**16  # copying these costs about as much as one more step
 MAX_KERNEL_VALUE = 1e45  # the block tests take sixth powers
-
-
-def kernel_parts(kernels: Sequence[Any]) -> Iterator[tuple[Kernel, list[Any]]]:
-    """Each kernel and all those within it, with the values of their fields."""
-    for kernel in kernels:
-        if isinstance(kernel, Kernel):
-            values = list(vars(kernel).values())
-            yield kernel, values
-            yield from kernel_parts(values)
-
-
-def is_settled(kernels: Kernels) -> bool:
-    return all(value is not None for _, values in kernel_parts(kernels) for value in values)
-
-
-def _is_bounded(kernels: Kernels) -> bool:
-    return all(
-        isinstance(part, (Auto, Delta, Radial)) or any(isinstance(v, Kernel) for v in values)
-        for part, values in kernel_parts(kernels)
-    )
-
-
-def _fitted_width(kernel: Kernel) -> int:
-    """The number of columns that the kernel demands, or 0."""
-    if isinstance(kernel, Auto) and kernel.layout is not None:
-        return len(kernel.layout.numeric) + len(kernel.layout.coded)
-    bandwidth = getattr(kernel, "bandwidth", None)
-    return len(bandwidth) if isinstance(bandwidth, tuple) else 0
 
 
 def draw_seed(rng: Any) -> int:
@@ -74,10 +42,6 @@ class Progress(NamedTuple):
     omitted: int = 0
     state: State | None = None  # until the warm-up is over
 
-    def without_caches(self) -> "Progress":
-        state = self.state and {name: v for name, v in self.state.items() if name[0] != "_"}
-        return self._replace(state=state)
-
 
 class Stream:
     _labels: ClassVar[tuple[str, ...]] = ("x", "y")
@@ -93,7 +57,8 @@ class Stream:
             options[name] = check_count(name, options[name], 4 * (name == "warmup"))
         self._options = {"nan_policy": nan_policy, **options}
         kernels, sides = tuple(one or Auto() for one in given), len(self._labels)
-        self._bounded, self._settled = _is_bounded(kernels), is_settled(kernels)
+        self._bounded = all(kernel._is_bounded for kernel in kernels)
+        self._fitted = all(kernel._is_fitted for kernel in kernels)
         empty = tuple(Queue(np.empty((0, 0))) for _ in range(sides))
         self._now = Progress(kernels, (None,) * sides, empty, (0,) * sides)
         self._staging = False
@@ -115,7 +80,7 @@ class Stream:
         raise NotImplementedError
 
     def _warmup(self) -> int:
-        return 1 if self._settled else int(self._options["warmup"])
+        return 1 if self._fitted else int(self._options["warmup"])
 
     def _patience(self) -> int:
         """The rows that small batches may pile up before they are worked on."""
@@ -133,7 +98,7 @@ class Stream:
 
     def _read(self, now: Progress, batches: Sequence[Any]) -> list[Table | None]:
         widths = [
-            known.n_columns if known else _fitted_width(now.kernels[k if self._paired else 0])
+            known.n_columns if known else now.kernels[k if self._paired else 0]._n_columns
             for k, known in enumerate(now.columns)
         ]
         given = zip(batches, self._labels, widths, strict=True)
@@ -171,7 +136,7 @@ class Stream:
         return [backlog - n + matched * unit for n, unit in zip(counts, units, strict=True)]
 
     def _fit(self, kernels: Kernels, tables: Sequence[Table]) -> Kernels:
-        return settle_each(kernels, tables) if self._paired else (settle(kernels[0], tables),)
+        return fit_each(kernels, tables) if self._paired else (fit_kernel(kernels[0], tables),)
 
     def _begin(self, now: Progress, sides: Sequence[Side], rows: Sequence[int]) -> Progress:
         first = [side.take(0, count) for side, count in zip(sides, rows, strict=True)]
@@ -205,7 +170,10 @@ class Stream:
         if table.n_rows:
             kernel = now.kernels[k if self._paired else 0]._fit([table.rows(slice(1))])
             points = kernel._embed(table)
-            if not self._bounded and np.abs(_door.paired(points, points)).max() > MAX_KERNEL_VALUE:
+            if (
+                not self._bounded
+                and np.abs(_engine.paired(points, points)).max() > MAX_KERNEL_VALUE
+            ):
                 raise ValueError(f"the kernel's values on {table.label} are too large; rescale it")
 
     def _advance(
@@ -229,7 +197,7 @@ class Stream:
         for k, side in enumerate(sides):
             if (start := max(used[k], len(side.waiting))) < side.n_rows:
                 leftover = side.take(start, side.n_rows)
-                if not (check or _cpu.all_finite(leftover.values)):
+                if not (check or _engine.all_finite(leftover.values)):
                     raise FloatingPointError("a cell is not finite")
                 if not self._staging or leftover.keeps_missing:
                     self._check_leftover(now, k, leftover)
@@ -259,37 +227,38 @@ class Stream:
 
         An older file at `path` is replaced only when the new one is complete.
         """
+        _file.write(path, self._stored())
+
+    def _stored(self) -> dict[str, Any]:
         now = self._now
+        state = now.state and {name: v for name, v in now.state.items() if name[0] != "_"}
         columns = [
             c and {"names": c.names, "categorical": c.categorical, "known": c.values}
             for c in now.columns
         ]
-        content = now.without_caches()._asdict() | {"columns": columns}
-        _file.write(path, {"stream": type(self).__name__, "options": self._options, **content})
+        content = now._asdict() | {"columns": columns, "state": state}
+        return {"stream": type(self).__name__, "options": self._options, **content}
 
-    @classmethod
-    def _restore(cls, stored: dict[str, Any]) -> Self:
+    def _restore(self, stored: dict[str, Any]) -> Self:
         options, kernels = dict(stored["options"]), stored["kernels"]
-        stream = cls.__new__(cls)
-        Stream.__init__(stream, kernels if cls._paired else kernels[0], **options)
+        Stream.__init__(self, kernels if self._paired else kernels[0], **options)
         keeps = options["nan_policy"] == "keep"
         columns = tuple(
             c and Table(c["known"], _rows.EARLIER, c["names"], c["categorical"], keeps)
             for c in stored["columns"]
         )
         now = Progress(*(stored[name] for name in Progress._fields))
-        stream._commit(now._replace(columns=columns))
-        return stream
+        self._commit(now._replace(columns=columns))
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_now": self._now.without_caches()}
+        return _file.pack(self._stored())
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        self._commit(self._now)
-
-    def __copy__(self) -> Self:
-        return copy.deepcopy(self)  # queues grow in place, so they cannot be shared
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" not in state:  # release 5d5e330 pickled the attributes themselves
+            vars(self).update(state)
+            state = self.__getstate__()
+        self._restore(_file.unpack(state))
 
     def __repr__(self) -> str:
         seen = " + ".join(f"{count:,}" for count in self.rows_seen)

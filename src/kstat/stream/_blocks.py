@@ -6,17 +6,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kstat._checks import check_count
-from kstat._input import Table
+from kstat._data import Table
 from kstat._result import TestResult
-from kstat.kernels import Gaussian, Kernel
-from kstat.methods import Block, _linear
-from kstat.methods._block_sums import BlockSums
-from kstat.methods._block_values import blocks_per_chunk, measure_hsic, measure_mmd
-from kstat.methods._blocks import DEFAULT_SIZE
-from kstat.methods._linear import LinearSums
+from kstat._statistics.blocks import blocks_per_chunk, measure_hsic, measure_mmd
+from kstat._statistics.linear import linear_terms
+from kstat._utils import check_count
+from kstat.kernels import Kernel
+from kstat.methods import Block
+from kstat.methods._blocks import DEFAULT_SIZE, linear_outcome
+from kstat.nulls._blocks import BlockSums
+from kstat.nulls._linear import GROUP_ROWS, LinearSums
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State
 from kstat.stream._test import MergeableTest
+
+LINEAR_CELLS = 2**20  # in one step
 
 
 class _Summed(MergeableTest):
@@ -74,19 +77,19 @@ class LinearMMD(_Summed):
         super().__init__(kernel, nan_policy, warmup=warmup, backlog=backlog)
 
     def _units(self) -> tuple[int, ...]:
-        return _linear.GROUP_ROWS, _linear.GROUP_ROWS
+        return GROUP_ROWS, GROUP_ROWS
 
     def _chunk(self, widths: Sequence[int]) -> int:
-        return max(_linear.CHUNK_CELLS // (_linear.GROUP_ROWS * (widths[0] + 2)), 1)
+        return max(LINEAR_CELLS // (GROUP_ROWS * (widths[0] + 2)), 1)
 
     def _patience(self) -> int:
         return 1024
 
     def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
-        return self._sums(state).add(kernels[0], *tables)._asdict()
+        return self._sums(state).add(linear_terms(kernels[0], *tables))._asdict()
 
     def _absorb(self, tables: Sequence[Table | None]) -> Progress:
-        if isinstance(self.kernel, Gaussian) and self.kernel.bandwidth is not None:
+        if self.kernel._is_plain_gaussian and self.kernel._is_fitted:
             # Its terms reveal a bad cell, which saves reading the batch twice.
             with contextlib.suppress(FloatingPointError):
                 return self._advance(self._now, tables, check=False)
@@ -97,10 +100,10 @@ class LinearMMD(_Summed):
         now = self._caught_up()
         sums, sides = self._sums(now.state), self._admit(now, (None, None))[1]
         if rest := min(side.n_rows for side in sides) // 2 * 2:
-            sums = sums.add(now.kernels[0], *(side.take(0, rest) for side in sides))
+            sums = sums.add(linear_terms(now.kernels[0], *(side.take(0, rest) for side in sides)))
         if not sums.terms:
             raise self._too_few((2, 2))
-        return self._result(now, sums.verdict(), "linear", [2 * int(sums.terms)] * 2)
+        return self._result(now, linear_outcome(sums), [2 * int(sums.terms)] * 2)
 
 
 class _Blocked(_Summed):
@@ -122,8 +125,8 @@ class _Blocked(_Summed):
         now, sizes = self._caught_up(), self._units()
         if not (sums := self._sums(now.state)).blocks:
             raise self._too_few(sizes)
-        verdict = sums.verdict("block HSIC" if self._paired else "block MMD²")
-        return self._result(now, verdict, Block(min(sizes)), [int(sums.blocks) * n for n in sizes])
+        outcome = Block(min(sizes))._outcome(sums, self._paired)
+        return self._result(now, outcome, [int(sums.blocks) * n for n in sizes])
 
 
 class BlockMMD(_Blocked):

@@ -5,14 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._checks import check_count, check_positive
-from kstat._ext.streams import stage_rows
-from kstat._input import Table, read_samples
-from kstat._machine import require_memory
+from kstat._data import Table, read_samples
+from kstat._utils import check_count, check_positive, require_memory
 from kstat.kernels import Kernel
 from kstat.stream import _rows
 from kstat.stream._base import Kernels, State, Stream, draw_seed
-from kstat.stream._features import MAX_LANDMARKS, Features
+from kstat.stream._landmarks import MAX_LANDMARKS, alert_to_novelty, features_of, fit_map
 from kstat.stream._scan import CHUNK_ROWS, STEP, Scan, calibrate
 
 MIN_REFERENCE = 32
@@ -125,10 +123,10 @@ class ChangeDetector(Stream):
         table = first[0].rows(slice(-MAX_REFERENCE, None))
         table = table._replace(values=table.values.astype(np.float64))
         chosen = rng.permutation(table.n_rows)[: min(options["rank"], table.n_rows // 4)]
-        features = Features.fit(kernels[0], table.rows(chosen), options["rank"])
-        features = features.alert_to_novelty(kernels[0], table)
+        features = fit_map(kernels[0], table.rows(chosen), options["rank"])
+        features = alert_to_novelty(features, kernels[0], table)
         # Landmarks match themselves perfectly, which no later row will.
-        others = np.delete(features(kernels[0], table), chosen, axis=0)
+        others = np.delete(features_of(features, kernels[0], table), chosen, axis=0)
         scan, threshold = calibrate(others, options["window"], options["run_length"], rng)
         return {
             "features": features,
@@ -145,8 +143,8 @@ class ChangeDetector(Stream):
         if state["alarm"] or start >= stop:
             return state | {"position": stop}
         scan, watched = Scan(*state["scan"]), start - state["origin"]
-        features = Features(*state["features"])(
-            kernels[0], tables[0].rows(slice(start - stop, None))
+        features = features_of(
+            state["features"], kernels[0], tables[0].rows(slice(start - stop, None))
         )
         history, found = scan.run(state["history"], watched, features)
         check = int(np.argmax(found > state["threshold"]))
@@ -162,7 +160,10 @@ class ChangeDetector(Stream):
     def update(self, x: Any) -> Alarm | None:
         """Take the next rows, and return `alarm`. A batch that is refused changes nothing."""
         queue = self._now.waiting[0]
-        if self._staging and (count := stage_rows(x, queue.room, queue.stop, queue.limit)) >= 0:
+        if (
+            self._staging
+            and (count := _rows.stage_rows(x, queue.room, queue.stop, queue.limit)) >= 0
+        ):
             queue.stop += count
         else:
             self._commit(self._advance(self._now, self._read(self._now, [x])))

@@ -1,4 +1,4 @@
-"""The stored format, which docs/streams.md describes. Every later release must read version 1."""
+"""The versioned state of a stream, for files and for pickles; see docs/streams.md."""
 
 import dataclasses
 import hashlib
@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from kstat import kernels
-from kstat._points import Array
+from kstat._utils import Array
+from kstat.kernels._adaptive import LinearAuto
 from kstat.kernels._auto import Layout
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum
 from kstat.kernels._scores import Scores
@@ -24,12 +25,9 @@ VERSION = 1
 DIGEST_BYTES = 32
 DTYPES = {"f": "<f8", "i": "<i8"}
 
-_PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel"}
-CLASSES = {
-    kind.__name__: kind
-    for kind in (Layout, OnColumns, Product, Scaled, Scores, Sum, *map(vars(kernels).get, _PUBLIC))
-    if isinstance(kind, type)
-}
+_PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel", "Radial"}
+_INNER = (Layout, LinearAuto, OnColumns, Product, Scaled, Scores, Sum)
+CLASSES = {kind.__name__: kind for kind in (*_INNER, *(getattr(kernels, name) for name in _PUBLIC))}
 
 
 def _encode(value: Any, arrays: list[Array]) -> Any:
@@ -50,7 +48,12 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     if CLASSES.get(name) is type(value) and dataclasses.is_dataclass(value):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
         return {"@class": name, **_encode(fields, arrays)}
+    return value  # which only a pickle can hold
+
+
+def _refuse(value: Any) -> None:
     if isinstance(value, kernels.Kernel):
+        name = type(value).__name__
         raise TypeError(
             f"a stream with a {name} kernel cannot be saved, because files hold no code; "
             "use one of kstat's own kernels, or pickle the stream"
@@ -71,11 +74,31 @@ def _decode(value: Any, arrays: list[Array]) -> Any:
     return CLASSES[items.pop("@class")](**items) if "@class" in items else items
 
 
-def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+def _check_version(version: int, source: object) -> None:
+    if version > VERSION:
+        raise ValueError(
+            f"{source} has format version {version}, which is newer than this release's "
+            f"{VERSION}; upgrade kstat"
+        )
+
+
+def pack(content: dict[str, Any]) -> dict[str, Any]:
     arrays: list[Array] = []
-    header = {"content": _encode(content, arrays)}
-    header["arrays"] = [[array.dtype.str, array.shape] for array in arrays]
-    text = f"kstat.stream {VERSION}\n{json.dumps(header)}\n".encode()
+    return {"version": VERSION, "content": _encode(content, arrays), "arrays": arrays}
+
+
+def unpack(packed: dict[str, Any]) -> Any:
+    """With arrays of its own, which a stream may write to."""
+    _check_version(packed["version"], "the pickled stream")
+    arrays = [array.astype(array.dtype.newbyteorder("="), order="C") for array in packed["arrays"]]
+    return _decode(packed["content"], arrays)
+
+
+def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+    packed = pack(content)
+    arrays = packed["arrays"]
+    header = {"content": packed["content"], "arrays": [[a.dtype.str, a.shape] for a in arrays]}
+    text = f"kstat.stream {VERSION}\n{json.dumps(header, default=_refuse)}\n".encode()
     target = Path(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {target}: there is no folder {target.parent}")
@@ -95,14 +118,13 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _parse(body: bytes) -> Any:
+def _parse(body: bytes, version: int) -> Any:
     start = body.index(b"\n") + 1
     header, arrays = json.loads(body[:start]), []
     for dtype, shape in header["arrays"]:
-        stored = np.frombuffer(body, DTYPES[dtype[1]], math.prod(shape), start)
-        arrays.append(stored.reshape(shape).astype(stored.dtype.newbyteorder("=")))
-        start += stored.nbytes
-    return _decode(header["content"], arrays)
+        arrays.append(np.frombuffer(body, DTYPES[dtype[1]], math.prod(shape), start).reshape(shape))
+        start += arrays[-1].nbytes
+    return unpack({"version": version, "content": header["content"], "arrays": arrays})
 
 
 def read(path: str | os.PathLike[str], build: Callable[[Any], Any]) -> Any:
@@ -110,18 +132,14 @@ def read(path: str | os.PathLike[str], build: Callable[[Any], Any]) -> Any:
         found = re.fullmatch(rb"kstat\.stream (\d+)\n", first := file.readline(32))
         if not found:
             raise ValueError(f"{path} is not a saved kstat stream, or its start is damaged")
-        if int(found[1]) > VERSION:
-            raise ValueError(
-                f"{path} has format version {int(found[1])}, which is newer than this release's "
-                f"{VERSION}; upgrade kstat"
-            )
+        _check_version(int(found[1]), path)
         body = file.read()
     digest = hashlib.sha256(first)
     digest.update(memoryview(body)[:-DIGEST_BYTES])
     if digest.digest() != body[-DIGEST_BYTES:]:
         raise ValueError(f"{path} is damaged: it was cut short or changed after it was saved")
     try:
-        return build(_parse(body))
+        return build(_parse(body, int(found[1])))
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} holds something that this release does not know ({error!r}); "

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from kstat._checks import generator
-from kstat._input import Table, pool
-from kstat._points import Array, Moment, Points
-from kstat._result import TestResult, Verdict
-from kstat.gram import _door
+from kstat import _engine
+from kstat._data import Table, pool
+from kstat._engine import Moment, Points, rounding
+from kstat._result import TestResult
+from kstat._statistics.centring import u_centre_table
+from kstat._statistics.hsic import hsic_from_sums
+from kstat._statistics.mmd import Bins, mmd2_from_sums
+from kstat._utils import Array, generator
 from kstat.kernels import Kernel
-from kstat.methods import _exact_hsic, _exact_mmd
-from kstat.methods._exact import Exact
+from kstat.methods._exact import Exact, binned_outcome
+from kstat.methods._outcome import Outcome
 from kstat.nulls import Permutation
-from kstat.nulls._bins import Bins, u_centre_table
-from kstat.nulls._centred import rounding
-from kstat.nulls._samples import permute_bins
+from kstat.nulls._bins import permute_bins
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State, draw_seed
 from kstat.stream._rows import Queue, Side
 from kstat.stream._test import MergeableTest
@@ -160,11 +161,11 @@ class IncrementalMMD(_Incremental):
         bins = np.concatenate([first + met for met, _, first in pieces])
         sizes = np.concatenate([rows for _, rows, _ in pieces])
         new = Points.concatenate([side[rows:] for side, rows, _ in sides])
-        table[np.ix_(bins, bins)] += _door.group_sums(new, sizes)[0]
+        table[np.ix_(bins, bins)] += _engine.group_sums(new, sizes)[0]
         for side, rows, first in sides:
             if rows:
                 met, old_sizes = _pieces(0, rows, size)
-                sums = _door.group_sums(side[:rows], old_sizes, new, sizes)[0]
+                sums = _engine.group_sums(side[:rows], old_sizes, new, sizes)[0]
                 table[first : first + len(met), bins] += sums
                 table[bins, first : first + len(met)] += sums.T
         return state | {"table": table}
@@ -175,9 +176,9 @@ class IncrementalMMD(_Incremental):
         _, state, (x, y) = self._finished(2)
         starts = [0, -(-x.n_rows // _bin_size(x.n_rows + y.n_rows))]
         sums = np.add.reduceat(np.add.reduceat(state["table"], starts), starts, axis=1)
-        return _exact_mmd.mmd2_from_sums(sums, x.n_rows, y.n_rows)
+        return mmd2_from_sums(sums, x.n_rows, y.n_rows)
 
-    def _permute(self, table: Array, counts: list[int], rng: np.random.Generator) -> Verdict | None:
+    def _permute(self, table: Array, counts: list[int], rng: np.random.Generator) -> Outcome | None:
         """From the table alone, unless its bins are too few or follow a trend."""
         size = _bin_size(sum(counts))
         x_sizes, y_sizes = (_pieces(0, rows, size)[1] for rows in counts)
@@ -189,7 +190,8 @@ class IncrementalMMD(_Incremental):
         sizes = np.r_[x_sizes, y_sizes]
         bins = Bins(np.repeat([0, 1], [len(x_sizes), len(y_sizes)]), sizes, -1 * (sizes < size))
         error = rounding(Points((), (table,)))
-        return permute_bins(table[None], bins, error, Permutation(), rng, hurry=True)
+        test = permute_bins(table[None], bins, error, Permutation(), rng, stop_early=True)
+        return binned_outcome(test, table, bins)
 
     def result(self, *, null: Any = "auto", rng: Any = None) -> TestResult:
         """The permutation test of all rows so far, valid for one reading planned in advance.
@@ -199,9 +201,9 @@ class IncrementalMMD(_Incremental):
         """
         now, state, samples = self._finished(2)
         counts, rng = [sample.n_rows for sample in samples], self._rng(rng)
-        verdict = self._permute(state["table"], counts, rng) if null == "auto" else None
-        verdict = verdict or Exact()._mmd_test(now.kernels[0], samples, null, rng)
-        return self._result(now, verdict._replace(estimator="unbiased MMD²"), "exact", counts)
+        outcome = self._permute(state["table"], counts, rng) if null == "auto" else None
+        outcome = outcome or Exact()._mmd_test(now.kernels[0], samples, null, rng)
+        return self._result(now, outcome, counts)
 
 
 class IncrementalHSIC(_Incremental):
@@ -256,7 +258,7 @@ class IncrementalHSIC(_Incremental):
         points = Points.join(*each)
         regions = np.array([[0, len(points), old, len(points), 1]])
         wanted = [Moment((0,), True), Moment((1,), True), Moment((0, 1))]
-        sums = _door.moments(points, wanted, regions=regions)
+        sums = _engine.moments(points, wanted, regions=regions)
         sums[:2, :old] += state["row_sums"]
         products = state["products"] + 2 * float(sums[2].sum())
         return state | {"row_sums": sums[:2], "products": products}
@@ -265,7 +267,7 @@ class IncrementalHSIC(_Incremental):
     def statistic(self) -> float:
         """The unbiased HSIC so far. It may be watched; a p-value may not."""
         state = self._finished(4)[1]
-        return _exact_hsic.hsic_from_sums(state["products"], state["row_sums"])
+        return hsic_from_sums(state["products"], state["row_sums"])
 
     def result(self, *, null: Any = "auto", rng: Any = None) -> TestResult:
         """The exact method of `hsic_test` on all rows so far, which takes one more pass.
@@ -273,6 +275,5 @@ class IncrementalHSIC(_Incremental):
         Its p-value is valid for one reading, planned in advance.
         """
         now, _, variables = self._finished(4)
-        verdict = Exact()._hsic_test(now.kernels, variables, null, self._rng(rng))
-        verdict = verdict._replace(estimator="unbiased HSIC")
-        return self._result(now, verdict, "exact", [variables[0].n_rows])
+        outcome = Exact()._hsic_test(now.kernels, variables, null, self._rng(rng))
+        return self._result(now, outcome, [variables[0].n_rows])

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat import _input
-from kstat._input import Table
-from kstat._machine import require_memory
-from kstat._points import Array
-from kstat._reading import read_table
+from kstat._data import Table
+from kstat._data.reading import read_table
+from kstat._data.samples import match_kinds, missing_rows, without_rows
+from kstat._ext import streams
+from kstat._utils import Array, require_memory
 
 EARLIER = "the stream so far"
+
+stage_rows = streams.stage_rows
 
 
 class Queue:
@@ -27,9 +29,6 @@ class Queue:
 
     def __len__(self) -> int:
         return self.stop - self.start
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _copied, (self.rows,)
 
     @property
     def rows(self) -> Array:
@@ -55,8 +54,7 @@ class Queue:
         return Queue(self.room, min(self.start + count, self.stop), self.stop)
 
 
-def _copied(rows: Array) -> Queue:
-    return Queue(np.array(rows, order="C"))  # unpickled arrays can be read-only
+_copied = Queue  # the name in pickles of release 5d5e330
 
 
 class Side(NamedTuple):
@@ -125,7 +123,7 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
         matched.append(table.matched_to(columns.names, columns.n_columns, columns.label))
         columns = columns._replace(names=matched[-1].names)
     if columns.categorical or any(table.categorical for table in matched):
-        columns, *matched = _input.match_kinds([columns, *matched])
+        columns, *matched = match_kinds([columns, *matched])
     known = columns.values
     for table in matched:
         if np.isnan(known).any():
@@ -136,5 +134,5 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
 
 def check_cells(table: Table, nan_policy: str, paired: bool) -> Table:
     """Refuse what the policy forbids. Paired rows are omitted later, with their partners."""
-    missing = _input.missing_rows(table, nan_policy)
-    return table if paired else _input.without_rows(table, missing, 0)
+    missing = missing_rows(table, nan_policy)
+    return table if paired else without_rows(table, missing, 0)

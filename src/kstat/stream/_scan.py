@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kstat._ext import streams
-from kstat._options import progress_bar
-from kstat._points import Array
-from kstat.gram._spectrum import principal_axes
-from kstat.stream._features import noise_floor
+from kstat._linalg import principal_axes
+from kstat._utils import Array, progress_bar
+from kstat.stream._landmarks import noise_floor
 from kstat.stream._rows import Queue
 
 STEP = 4  # rows between checks; a power of two, and part of the stored format

@@ -5,14 +5,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kstat._checks import check_count
+from kstat._data import Table, pool
 from kstat._ext import streams
-from kstat._input import Table, pool
-from kstat._points import Array
-from kstat._result import TestResult, Verdict
+from kstat._result import TestResult
+from kstat._utils import Array, check_count
 from kstat.kernels import Kernel
+from kstat.methods._outcome import Outcome
+from kstat.nulls._pvalues import Calibration, clamped
 from kstat.stream._base import BACKLOG, Kernels, State, draw_seed
-from kstat.stream._features import MAX_LANDMARKS, Features, noise_floor
+from kstat.stream._landmarks import (
+    MAX_LANDMARKS,
+    StoredMap,
+    alert_to_novelty,
+    features_of,
+    fit_map,
+    noise_floor,
+)
 from kstat.stream._test import StreamTest
 
 PRACTICE_ROWS = 64
@@ -42,10 +50,10 @@ class _Sequential(StreamTest):
     def _chunk(self, widths: Sequence[int]) -> int:
         return 768 // self._units()[0]  # the similarities to the landmarks then stay in L2
 
-    def _features(self, kernel: Kernel, table: Table) -> Features:
+    def _features(self, kernel: Kernel, table: Table) -> StoredMap:
         rng = np.random.default_rng(self._options["seed"])
         landmarks = table.rows(rng.permutation(table.n_rows)[:MAX_LANDMARKS])
-        return Features.fit(kernel, landmarks, self._options["rank"])
+        return fit_map(kernel, landmarks, self._options["rank"])
 
     def _ledger(self) -> Array:
         """No money is bet on the rows that chose the kernel and the features."""
@@ -61,10 +69,10 @@ class _Sequential(StreamTest):
         """
         now = self._advance(self._now, (None, None))
         ledger = (now.state["ledger"] if now.state else np.zeros(7)).tolist()
-        verdict = Verdict.from_tail(ledger[LOG_WEALTH], 0.0 - ledger[LOG_PEAK], "betting")
-        verdict = verdict._replace(exact_level=True, estimator="log wealth")
+        wealth, log_pvalue = ledger[LOG_WEALTH], 0.0 - ledger[LOG_PEAK]
+        test = Calibration(wealth, clamped(log_pvalue), log_pvalue, "betting", True)
         rows = [int(ledger[ROUNDS]) * unit for unit in self._units()]
-        return self._result(now, verdict, "sequential", rows)
+        return self._result(now, Outcome("sequential", "log wealth", wealth, test), rows)
 
 
 class SequentialMMD(_Sequential):
@@ -101,8 +109,8 @@ class SequentialMMD(_Sequential):
         return 1, 1
 
     def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
-        features = self._features(kernels[0], pool(first)).alert_to_novelty(kernels[0], first[0])
-        floor, rank = noise_floor(features(kernels[0], first[0])), len(features.whitening)
+        features = alert_to_novelty(self._features(kernels[0], pool(first)), kernels[0], first[0])
+        floor, rank = noise_floor(features_of(features, kernels[0], first[0])), len(features[1])
         return {
             "features": features,
             "floor": floor,
@@ -111,7 +119,7 @@ class SequentialMMD(_Sequential):
         }
 
     def _add(self, kernels: Kernels, state: State, tables: Sequence[Table]) -> State:
-        x, y = np.split(Features(*state["features"])(kernels[0], pool(tables)), 2)
+        x, y = np.split(features_of(state["features"], kernels[0], pool(tables)), 2)
         witness, ledger = state["witness"].copy(), state["ledger"].copy()
         streams.bet_on_gaps(x - y, witness, ledger, state["floor"])
         return state | {"witness": witness, "ledger": ledger}
@@ -158,7 +166,7 @@ class SequentialHSIC(_Sequential):
 
     def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
         maps = [self._features(*side) for side in zip(kernels, first, strict=True)]
-        x, y = (phi(kernel, table) for phi, kernel, table in zip(maps, kernels, first, strict=True))
+        x, y = map(features_of, maps, kernels, first)
         return {
             "features": maps,
             "floor": noise_floor(x) * (float(np.abs(y).max()) or 1.0),
@@ -171,7 +179,7 @@ class SequentialHSIC(_Sequential):
         witness, ledger = state["witness"].copy(), state["ledger"].copy()
         sides = zip(state["features"], kernels, tables, state["totals"], strict=True)
         (left, x_total), (right, y_total) = (
-            _increments(Features(*stored)(kernel, table), total, ledger[ROUNDS])
+            _increments(features_of(stored, kernel, table), total, ledger[ROUNDS])
             for stored, kernel, table, total in sides
         )
         streams.bet_on_pairing(left, right, witness, ledger, state["floor"])

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from kstat._ext.streams import stage_rows
-from kstat._input import Table
-from kstat._result import TestResult, Verdict
-from kstat.kernels._base import OnColumns
+from kstat._data import Table
+from kstat._result import TestResult
+from kstat.methods._outcome import Outcome
 from kstat.stream import _rows
-from kstat.stream._base import Progress, State, Stream, is_settled, kernel_parts
+from kstat.stream._base import Progress, State, Stream
+from kstat.stream._rows import stage_rows
 
 
 class StreamTest(Stream):
@@ -51,15 +51,8 @@ class StreamTest(Stream):
             f"for a result, but has seen {m:,} and {n:,}{after}; call update first"
         )
 
-    def _result(
-        self, now: Progress, verdict: Verdict, method: Any, rows: Sequence[int]
-    ) -> TestResult:
-        return verdict.result(
-            kernel=now.kernels if self._paired else now.kernels[0],
-            method=method,
-            sample_sizes=tuple(rows[:1] if self._paired else rows),
-            n_omitted=now.omitted,
-        )
+    def _result(self, now: Progress, outcome: Outcome, rows: Sequence[int]) -> TestResult:
+        return outcome.result(now.kernels, rows[:1] if self._paired else rows, now.omitted)
 
 
 class MergeableTest(StreamTest):
@@ -76,15 +69,12 @@ class MergeableTest(StreamTest):
             if (a := self._options[name]) != (b := other._options[name]):
                 raise ValueError(f"cannot merge streams with {name}={a!r} and {name}={b!r}")
         kernels = self._now.kernels
-        if kernels != other._now.kernels or not is_settled(kernels):
+        if kernels != other._now.kernels or not all(kernel._is_fitted for kernel in kernels):
             raise ValueError(
                 f"shards must share one fitted kernel, but have {self.kernel!r} and "
                 f"{other.kernel!r}; call kernel.fit(...) once, and give the result to every shard"
             )
-        by_position = any(
-            isinstance(part, OnColumns) or isinstance(getattr(part, "bandwidth", None), tuple)
-            for part, _ in kernel_parts(kernels)
-        )
+        by_position = any(kernel._reads_by_position for kernel in kernels)
         for a, b in zip(self._now.columns, other._now.columns, strict=True):
             if by_position and a and b and a.names and b.names and a.names != b.names:
                 raise ValueError(f"the shards' columns differ: {a.names} and {b.names}")

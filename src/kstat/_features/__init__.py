@@ -1,0 +1,1 @@
+"""Finite features whose inner products approach a kernel: one Nyström map, and its landmarks."""

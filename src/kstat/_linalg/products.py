@@ -1,0 +1,18 @@
+"""Products and updates of whole matrices."""
+
+import numpy as np
+
+from kstat._engine.builds import factors
+from kstat._linalg import matmul
+from kstat._utils import Array, chunks
+
+subtract_offsets = factors.subtract_offsets
+
+
+def cross_products(left: Array, right: Array) -> Array:
+    """left.T @ right, for tall matrices."""
+    total = np.zeros((left.shape[1], right.shape[1]))
+    for rows in chunks(len(left) if total.size else 0):
+        first = np.ascontiguousarray(left[rows].T)
+        total += matmul(first, first if right is left else right[rows].T)
+    return total

@@ -1,0 +1,24 @@
+"""Let pickles of release 5d5e330 find the classes that have moved or gone since."""
+
+import sys
+import types
+from typing import Any
+
+from kstat._data import Table
+
+
+class _Fields:
+    """Unpickles a named tuple as a plain one."""
+
+    def __new__(cls, *fields: Any) -> Any:
+        return fields
+
+
+_MOVED: dict[str, dict[str, type]] = {
+    "kstat._table": {"Table": Table},
+    "kstat.embedding._features": {"Features": _Fields},
+    "kstat.stream._features": {"Features": _Fields},
+}
+
+for _name, _classes in _MOVED.items():
+    vars(sys.modules.setdefault(_name, types.ModuleType(_name))).update(_classes)

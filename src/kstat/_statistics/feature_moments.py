@@ -1,0 +1,108 @@
+"""Second moments of features, which add up over chunks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from kstat._data import Table, deferred, spans
+from kstat._engine import rounding
+from kstat._features.landmarks import FeatureMap
+from kstat._features.nystrom import SLAB_ROWS
+from kstat._linalg import matmul
+from kstat._statistics.centring import u_from_double
+from kstat._statistics.hsic import alignment
+from kstat._statistics.spectrum import Summary, block_spectrum
+from kstat._utils import Array
+
+
+def _origin(features: FeatureMap, table: Table) -> Array:
+    """A point near the mean of the features. Moments about it cancel little."""
+    some = table.rows(slice(None, None, max(table.n_rows // 256, 1)))
+    return features(features.embed(some)).mean(axis=0)
+
+
+def _chunk_moments(
+    maps: Sequence[FeatureMap], origins: Sequence[Array], chunks: Sequence[Table]
+) -> Array:
+    """Σ zzᵀ over the rows, where z is 1, then each variable's φ − origin and its squared norm."""
+    embedded = [one.embed(chunk) for one, chunk in zip(maps, chunks, strict=True)]
+    width = 1 + sum(one.rank + 1 for one in maps)
+    total = np.zeros((width, width))
+    for start in range(0, chunks[0].n_rows, SLAB_ROWS):
+        z = np.ones((width, min(SLAB_ROWS, chunks[0].n_rows - start)))
+        at = 1
+        for one, centre, points in zip(maps, origins, embedded, strict=True):
+            own = z[at : at + one.rank]
+            np.subtract(one.transposed(points[start : start + SLAB_ROWS]), centre[:, None], out=own)
+            np.einsum("fi,fi->i", own, own, out=z[at + one.rank])
+            at += one.rank + 1
+        total += matmul(z, z)
+    return total
+
+
+class FeatureMoments:
+    """The sums of `_chunk_moments`, moved to the exact means."""
+
+    def __init__(self, sums: Array, maps: Sequence[FeatureMap], origins: Sequence[Array]) -> None:
+        self.n = round(sums[0, 0])
+        self._places: list[slice] = []
+        self._noise = [
+            100 * rounding(one.landmarks) * float((centre * centre).sum())
+            for one, centre in zip(maps, origins, strict=True)
+        ]
+        shift, at = np.eye(len(sums)), 1
+        for one in maps:
+            own = slice(at, at + one.rank)
+            mean = sums[0, own] / self.n
+            shift[own, 0] = -mean
+            shift[own.stop, 0], shift[own.stop, own] = (mean * mean).sum(), -2 * mean
+            self._places.append(own)
+            at = own.stop + 1
+        self._sums = matmul(matmul(shift, sums), shift)
+        # A variable that does not vary is left with the rounding of its own offset.
+        self._varies = [
+            self._sums[0, own.stop] > noise * rounding(one.landmarks) * self.n
+            for own, noise, one in zip(self._places, self._noise, maps, strict=True)
+        ]
+
+    def inner(self, a: int, b: int, unbiased: bool = True) -> float:
+        """The inner product of two variables' U-centred matrices, or of their centred ones."""
+        if not (self._varies[a] and self._varies[b]):
+            return 0.0
+        left, right, n, sums = self._places[a], self._places[b], float(self.n), self._sums
+        squares = float((sums[left, right] ** 2).sum())
+        if not unbiased:
+            return squares
+        traces = sums[0, left.stop] * sums[0, right.stop]
+        return float(u_from_double(n, squares, sums[left.stop, right.stop], traces))
+
+    def hsic(self, unbiased: bool = True) -> float:
+        return self.inner(0, 1, unbiased) / (self.n * (self.n - 3 * unbiased))
+
+    def cka(self, unbiased: bool) -> float:
+        return alignment(*(self.inner(a, b, unbiased) for a, b in ((0, 1), (0, 0), (1, 1))))
+
+    def summary(self, a: int) -> Summary:
+        own, square_sum = self._places[a], self.inner(a, a)
+        if square_sum <= 1e-10 * self.inner(a, a, unbiased=False):
+            square_sum = 0.0
+        spectrum = block_spectrum(np.ascontiguousarray(self._sums[own, own]))
+        return Summary(square_sum, float(self._sums[0, own.stop]), spectrum)
+
+    def skewness_bound(self, a: int, summary: Summary) -> float:
+        """On the skewness of one kernel value: E|A|³ ≤ (the top eigenvalue)·E‖φ‖⁴."""
+        own = self._places[a]
+        top = summary.spectrum.weights.max() * math.sqrt(self.inner(a, a, unbiased=False))
+        return float(self.n * top * self._sums[own.stop, own.stop] / summary.square_sum**1.5)
+
+
+def feature_moments(maps: Sequence[FeatureMap], *parts: Sequence[Table]) -> FeatureMoments:
+    """Over the rows of all the parts, each of which has a table for every map."""
+    origins = [*map(_origin, maps, parts[0])]
+    jobs = [
+        (maps, origins, [deferred([table], rows) for table in part])
+        for part in parts
+        for rows in spans(part)
+    ]
+    return FeatureMoments(parts[0][0].add_up(_chunk_moments, jobs, len(jobs)), maps, origins)

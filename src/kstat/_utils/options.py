@@ -1,0 +1,91 @@
+"""How calls run: threads and progress bars."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from kstat._ext import parallel
+from kstat._utils.checks import check_count, check_flag
+from kstat._utils.machine import container_limits
+
+MAX_THREADS = 1024
+
+
+class Settings(NamedTuple):
+    threads: int | None = None
+    progress: bool = False
+
+
+_DEFAULTS = Settings()
+settings: ContextVar[Settings] = ContextVar("kstat.options", default=_DEFAULTS)
+
+
+@contextlib.contextmanager
+def options(
+    *, threads: int | None = None, progress: bool | None = None, device: str | None = None
+) -> Iterator[None]:
+    """Set how the calls inside a `with` block run. Other threads are not affected.
+
+    Parameters
+    ----------
+    threads
+        How many to use. The default is the least of `OMP_NUM_THREADS` (or threadpoolctl's limit),
+        the CPU affinity and the container's CPU quota. Results do not depend on it.
+    progress
+        Show a tqdm bar on standard error during long steps.
+    device
+        Only "cpu".
+
+    Examples
+    --------
+    >>> with kstat.options(threads=1):
+    ...     kstat.mmd2([0, 1, 2], [0, 1, 2], estimator="biased") < 1e-12
+    True
+    """
+    changes: dict[str, Any] = {}
+    if threads is not None:
+        changes["threads"] = check_count("threads", threads, 1, MAX_THREADS)
+    if progress is not None:
+        changes["progress"] = check_flag("progress", progress)
+    if device not in (None, "cpu"):
+        raise ValueError(f"device must be 'cpu', not {device!r}: kstat has no GPU engine")
+    token = settings.set(settings.get()._replace(**changes))
+    try:
+        yield
+    finally:
+        settings.reset(token)
+
+
+def thread_count() -> int:
+    if (chosen := settings.get().threads) is not None:
+        return chosen
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limit = parallel.openmp_threads()
+    if not limit:
+        asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+        limit = int(asked) if asked.isdigit() and int(asked) else MAX_THREADS
+    return int(min(cores or 1, limit, container_limits()[0]))
+
+
+NO_BAR = contextlib.nullcontext(lambda share: None)
+
+
+def progress_bar(label: str) -> contextlib.AbstractContextManager[Callable[[float], None]]:
+    """Gives a function that takes the share done. Steps inside the block show no bar."""
+    return _shown_bar(label) if settings.get().progress else NO_BAR
+
+
+@contextlib.contextmanager
+def _shown_bar(label: str) -> Iterator[Callable[[float], None]]:
+    from tqdm.auto import tqdm
+
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0, desc=label, bar_format=layout) as bar, options(progress=False):
+
+        def report(share: float) -> None:
+            bar.update(min(share, 1.0) - bar.n)
+
+        yield report
+        report(1.0)

@@ -1,0 +1,139 @@
+"""The conditioning variable: its strata, coordinates to regress on, and weights for the test."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from kstat._data import Table
+from kstat._utils import Array, require_memory, spaced
+from kstat.conditional._strata import Strata
+from kstat.conditional._variable import Variable, codes_of, scramble
+from kstat.kernels import Auto
+
+MAX_INDICATORS = 16  # a column with more categories becomes strata
+MAX_COORDINATES = 256
+ROWS_PER_CELL = 4  # numbers that repeat this often are treated as categories too
+LONE_SHARE = 0.05  # unless more rows than this would be alone, as beside a spike at zero
+WEIGHTS = 7  # with four components each for x and y, the test then has 128 terms
+MIN_CELLS, MIN_CELL_ROWS = 4, 100  # from which the other categories get a curve each
+STEP_PROBE, ROWS_PER_STEP = 1024, 5
+RUN = 8  # rows of a subsample that come from one stratum together
+
+
+def _repeats(codes: Array) -> bool:
+    """Whether comparing only equal rows loses little."""
+    n, sizes = len(codes), np.bincount(codes)
+    return len(sizes) * ROWS_PER_CELL <= n and int((sizes == 1).sum()) <= LONE_SHARE * n
+
+
+class Conditioning:
+    """z. `strata`, `coordinates` and `weights` hold the rows in `order`, stratum by stratum.
+
+    If z is discrete its distinct rows are the strata, and there are no coordinates. Otherwise
+    the columns with `many` categories make the strata, and the others are coordinates. If there are
+    none, the other categorical columns make strata as well, where that leaves them large.
+    """
+
+    def __init__(self, table: Table, kernel: Any) -> None:
+        self.variable = z = Variable(table, kernel, widening=1.0)
+        n = table.n_rows
+        distinct = [len(np.unique(column)) for column in table.values.T]
+        varying = [k for k, count in enumerate(distinct) if count > 1]
+        # An ID would leave every row alone in its stratum, and hide what the other columns say.
+        varying = [k for k in varying if k not in z.coded or distinct[k] < n] or varying
+        categories = [k for k in varying if k in z.coded]
+        self.is_discrete = categories == varying or (
+            max(distinct) * ROWS_PER_CELL <= n and _repeats(codes_of(table, varying))
+        )
+        self.many = [k for k in categories if distinct[k] > MAX_INDICATORS]
+        absorbed = varying if self.is_discrete else self.many
+        self._smooth = [k for k in varying if k not in absorbed]
+        self._width = sum(distinct[k] if k in z.coded else 1 for k in self._smooth)
+        if self._width > MAX_COORDINATES:
+            raise ValueError(
+                f"z has {self._width:,} columns, counting one for each category, but at most "
+                f"{MAX_COORDINATES} can be regressed on; pass its leading principal components"
+            )
+        self.order: slice | Array = slice(None)
+        self.strata = Strata(np.array([n]))
+        codes = codes_of(table, absorbed or categories)
+        if absorbed or MIN_CELLS <= codes.max() + 1 <= n // MIN_CELL_ROWS:
+            # Strata are ranked by what they hold, so that their names do not matter.
+            contents = np.bincount(codes, z.hashes >> np.uint64(44))
+            codes = np.argsort(np.argsort(contents, kind="stable"))[codes]
+            self.order = np.argsort(codes, kind="stable")
+            self.strata = Strata(np.bincount(codes))
+
+    def has_steps_of(self, variable: Variable) -> bool:
+        """Whether the variable is a step function of one column, as a pass mark is of a score.
+
+        z then fixes it, but a smooth fit misses the steps, and so can the other variable's.
+        """
+        table, first = variable.table, variable.table.values[:STEP_PROBE]
+        if len(np.unique(first[:, 0])) > 0.8 * len(first):
+            return False
+        codes, strata = codes_of(table, [*range(table.n_columns)])[self.order], self.strata
+        for column in self.own_coordinates.T:
+            order = np.lexsort((column, strata.codes))
+            within, changes = np.diff(strata.codes[order]) == 0, np.diff(codes[order]) != 0
+            steps = np.count_nonzero(changes & within)
+            few = steps <= min(2 * codes.max() * len(strata.sizes), strata.dof / ROWS_PER_STEP)
+            # A rare event has few changes too, but around runs of one row.
+            lone = np.count_nonzero((changes & within)[1:] & (changes & within)[:-1])
+            if few and 4 * lone <= steps and np.diff(column[order])[changes & within].all():
+                return True
+        return False
+
+    @property
+    def own_coordinates(self) -> Array:
+        """Those that can vary within a stratum."""
+        numeric = sum(k not in self.variable.coded for k in self._smooth)
+        return self.coordinates if self.many else self.coordinates[:, :numeric]
+
+    @functools.cached_property
+    def coordinates(self) -> Array:
+        """[row, coordinate]: normal scores, and indicators of missing cells and of categories."""
+        z, table = self.variable, self.variable.table
+        require_memory(32.0 * table.n_rows * self._width, "the regression on z")
+        numeric = [k for k in self._smooth if k not in z.coded]
+        parts = []
+        if numeric:
+            auto = z.kernel
+            if not isinstance(auto, Auto):
+                auto = Variable(table, Auto(categorical=z.coded)).kernel
+            assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
+            fitted = auto.layout.numeric
+            scores = auto.layout.scores(table.values, fitted)
+            parts.append(scores[:, [fitted.index(k) for k in numeric]])
+        if table.keeps_missing:
+            missing = np.isnan(table.values[:, numeric])
+            parts.append(missing[:, missing.any(axis=0)] * math.sqrt(2))
+        for k in sorted({*self._smooth} - {*numeric}):
+            codes = codes_of(table, [k])
+            parts.append(codes[:, None] == np.arange(codes.max() + 1))
+        return np.concatenate(parts, axis=1)[self.order]
+
+    @functools.cached_property
+    def weights(self) -> Array:
+        """[weight, row]: 1 and functions of z, so that dependence may change sign with it."""
+        z = self.variable
+        components = z.principal_components(z.kernel, WEIGHTS, 1e-6)[:, self.order]
+        if len(components):
+            components /= math.sqrt(components.var(axis=1).sum())
+        return np.concatenate([np.ones((1, components.shape[1])), components])
+
+    def subsample(self, target: Variable, count: int) -> tuple[Array, Strata]:
+        """Positions in `order` that no shuffle of the input changes, and their strata."""
+        keys = (self.variable.hashes + scramble(target.hashes))[self.order]
+        if len(self.strata.sizes) == 1:
+            rows = np.argsort(keys)[spaced(len(keys), count)]
+            return rows, Strata(np.array([len(rows)]))
+        codes = self.strata.codes
+        rows = np.lexsort((keys, codes))
+        if len(rows) > count:
+            # Single rows would each be alone in their stratum, and tell nothing.
+            starts = RUN * spaced(len(rows) // RUN, count // RUN)
+            rows = rows[np.add.outer(starts, np.arange(RUN)).ravel()]
+        return rows, Strata.of(codes[rows])
