@@ -9,7 +9,7 @@ from support import assert_close, assert_level, assert_power
 import kstat
 from kstat.kernels import Delta, Distance, Gaussian, Laplacian
 from kstat.nulls import Permutation
-from kstat.reference._joint import dhsic as dense_dhsic
+from kstat.reference._statistics import dhsic as dense_dhsic
 
 
 @pytest.mark.parametrize("d", [2, 3, 4, 7])
@@ -82,7 +82,7 @@ def test_nothing_varies(g, n):
 
 
 def test_a_long_test_reports_the_statistic_of_some_rows(g, monkeypatch):
-    monkeypatch.setattr("kstat.methods._joint.STATISTIC_ROWS", 500)
+    monkeypatch.setattr("kstat.joint.STATISTIC_ROWS", 500)
     x, y = g.normal(size=(2, 1000))
     result = kstat.dhsic_test(x, y, x + y, rng=0)
     assert result.details["statistic_rows"] == 500

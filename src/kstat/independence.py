@@ -2,9 +2,7 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
-from kstat._data import Table, read_variables
+from kstat._data import read_variables
 from kstat._result import TestResult
 from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
@@ -126,18 +124,6 @@ def hsic_test(
     """
     chosen, rng = choose_method(method, "hsic_test"), generator(rng)
     variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, in_place=chosen._in_place)
-    return hsic_test_of_tables(variables, omitted, kernel, chosen, null, rng)
-
-
-def hsic_test_of_tables(
-    variables: list[Table],
-    omitted: int,
-    kernel: Any,
-    chosen: Method,
-    null: Any,
-    rng: np.random.Generator,
-) -> TestResult:
-    """`hsic_test`, once its input is read."""
     fitted = fit_each(kernel, variables, aggregates=True)
     outcome = chosen._for_variables(fitted, variables, null)._hsic_search(
         fitted, variables, null, rng

@@ -16,7 +16,7 @@ from kstat import kernels as k
 from kstat._data import Table
 from kstat._engine import Moment, Points, Total
 from kstat._engine.dask import batches
-from kstat.methods import Nystrom, _auto, _nystrom, _residual
+from kstat.methods import Nystrom, _choice, _nystrom, _residual
 from kstat.nulls import Permutation
 
 dask = pytest.importorskip("dask")
@@ -80,8 +80,8 @@ def test_a_cluster_gives_the_single_machine_result(cluster, g, call, method, n):
 
 @pytest.mark.parametrize("call", [kstat.mmd_test, kstat.hsic_test])
 def test_the_default_past_the_exact_limit_on_a_cluster(cluster, g, call, monkeypatch):
-    monkeypatch.setattr(_auto, "EXACT_WORK", 1e8)
-    monkeypatch.setattr(_auto, "ROUTE_CELLS", 0)
+    monkeypatch.setattr(_choice, "EXACT_WORK", 1e8)
+    monkeypatch.setattr(_choice, "ROUTE_CELLS", 0)
     monkeypatch.setattr(_residual, "BLOCK_ROWS", 1024)
     result = assert_same(call, *pair(g, 20_000, 2), null=Permutation(99), rng=0)
     assert result.method == "nystrom + block"

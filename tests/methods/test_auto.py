@@ -10,8 +10,8 @@ import kstat
 from kstat import kernels as k
 from kstat._data import Table
 from kstat._features import landmarks
-from kstat.methods import _auto, _nystrom, _residual
-from kstat.nulls import BlockPermutation, Permutation, Spectral, _swaps
+from kstat.methods import _choice, _nystrom, _residual
+from kstat.nulls import BlockPermutation, Permutation, Spectral, _dependence
 
 QUICK = Permutation(99, bins=32)
 COMBINED = "nystrom + block"
@@ -20,11 +20,11 @@ COMBINED = "nystrom + block"
 @pytest.fixture
 def low_limit(monkeypatch):
     """Everything at about a 400th of its size."""
-    monkeypatch.setattr(_auto, "EXACT_WORK", 4e6)
-    monkeypatch.setattr(_auto, "ROUTE_WORK", 0)
+    monkeypatch.setattr(_choice, "EXACT_WORK", 4e6)
+    monkeypatch.setattr(_choice, "ROUTE_WORK", 0)
     monkeypatch.setattr(landmarks, "PILOT_ROWS", 64)
     monkeypatch.setattr(_nystrom, "IN_MEMORY_ROWS", 0)
-    monkeypatch.setattr(_swaps, "SWAP_BINS", 24)
+    monkeypatch.setattr(_dependence, "SWAP_BINS", 24)
     for name, value in [("MATCHED_ROWS", 400), ("BLOCK_ROWS", 128), ("HELD_OUT_ROWS", 128)]:
         monkeypatch.setattr(_residual, name, value)
     for name in ("MMD_RANKS", "HSIC_RANKS"):
@@ -33,8 +33,8 @@ def low_limit(monkeypatch):
 
 def test_the_default_is_exact_for_200_000_rows_of_ten_columns():
     table = Table(np.zeros((2, 10)), "x")
-    assert _auto.exact_rows([k.Auto()], [table]) >= 200_000
-    assert _auto.exact_rows([k.Auto()] * 2, [table] * 2) >= 200_000
+    assert _choice.exact_rows([k.Auto()], [table]) >= 200_000
+    assert _choice.exact_rows([k.Auto()] * 2, [table] * 2) >= 200_000
 
 
 def test_small_data_gets_the_exact_test(g):

@@ -12,8 +12,8 @@ import kstat
 from kstat import kernels as k
 from kstat._utils.sampling import deal
 from kstat.methods import Nystrom, _nystrom
-from kstat.nulls import Permutation, Spectral, _swaps
-from kstat.reference._nystrom import nystrom_gram
+from kstat.nulls import Permutation, Spectral, _dependence
+from kstat.reference._kernels import nystrom_gram
 from kstat.reference._statistics import double_centre, u_centre
 
 QUICK = Permutation(199, bins=32)
@@ -116,7 +116,7 @@ def test_mmd_power(g):
 @pytest.mark.parametrize("null", ["auto", Permutation(199)], ids=repr)
 def test_hsic_level_and_power(g, monkeypatch, null):
     monkeypatch.setattr(_nystrom, "IN_MEMORY_ROWS", 0)
-    monkeypatch.setattr(_swaps, "SWAP_BINS", 24)
+    monkeypatch.setattr(_dependence, "SWAP_BINS", 24)
     runs = g.normal(size=(150, 2, 1200))
     options = {"method": Nystrom(6), "null": null, "rng": g}
     assert_level([kstat.hsic_test(np.sort(x), y, **options).pvalue for x, y in runs])

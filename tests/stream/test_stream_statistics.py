@@ -13,7 +13,7 @@ from kstat._statistics.blocks import _label_shape
 from kstat._utils.sampling import shuffled
 from kstat.methods import Block
 from kstat.nulls._blocks import _shape
-from kstat.reference._blocks import block_hsic, block_mmd2, linear_mmd2
+from kstat.reference._statistics import block_hsic, block_mmd2, linear_mmd2
 
 ONE = k.Gaussian(1.0)
 

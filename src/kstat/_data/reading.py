@@ -237,6 +237,8 @@ def read_table(data: Any, label: str, in_place: bool = False) -> Table:
     """A Dask array stays one if `in_place`. Otherwise it is computed, or refused if large."""
     if type(data) is np.ndarray:
         values = data
+    elif isinstance(data, Table):
+        return data
     elif _is_dask_collection(data):
         values = _as_dask_array(data, label)
         values = values if in_place else _gather_small(values, label)

@@ -26,7 +26,9 @@ def to_host(array: Array) -> Array:
 
 def take(arrays: Sequence[Array], rows: Rows) -> Array:
     if len(arrays) == 1:
-        return arrays[0][rows]
+        # `take` is the quicker, but would copy the whole of an array in another layout.
+        quick = not isinstance(rows, slice) and rows.dtype != bool and arrays[0].flags.c_contiguous
+        return arrays[0].take(rows, axis=0) if quick else arrays[0][rows]  # type: ignore[arg-type]
     assert not isinstance(rows, slice)
     dtype, width, start = np.result_type(*arrays), arrays[0].shape[1], 0
     require_memory(len(rows) * width * dtype.itemsize, "the pooled rows")

@@ -1,4 +1,4 @@
-"""What an engine does. Each is a module with these functions, for the arrays that it owns."""
+"""What an engine does: each is a module with these functions. reductions.py describes the sums."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
@@ -45,8 +45,6 @@ class Engine(Protocol):
         self, function: Callable[..., Any], jobs: Iterable[Job], count: int, label: str
     ) -> Any:
         """The sum of function(*job) over the `count` jobs, each run where its rows are."""
-
-    # The reductions of a kernel matrix, which reductions.py describes.
 
     def matrix(self, rows: Points, columns: Points) -> Array: ...
 

@@ -78,11 +78,7 @@ def paired(rows: Points, columns: Points) -> Array:
 
 
 def group_sums(
-    rows: Points,
-    columns: Points,
-    regions: Array,
-    row_sizes: Array,
-    column_sizes: Array,
+    rows: Points, columns: Points, regions: Array, row_sizes: Array, column_sizes: Array
 ) -> Array:
     row_groups = np.arange(len(row_sizes)).repeat(row_sizes)
     column_groups = row_groups

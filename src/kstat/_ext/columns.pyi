@@ -1,17 +1,15 @@
-from typing import Any
+from kstat._utils import Array
 
-from numpy.typing import NDArray
-
-def all_finite(values: NDArray[Any]) -> bool: ...
-def gather_positive_pairs(table: NDArray[Any]) -> int: ...
-def mirror(table: NDArray[Any], diagonal: NDArray[Any]) -> None: ...
+def all_finite(values: Array) -> bool: ...
+def gather_positive_pairs(table: Array) -> int: ...
+def mirror(table: Array, diagonal: Array) -> None: ...
 def interpolate(
-    values: NDArray[Any],
-    columns: NDArray[Any],
-    starts: NDArray[Any],
-    knots: NDArray[Any],
-    scores: NDArray[Any],
-    tails: NDArray[Any],
-    out: NDArray[Any],
+    values: Array,
+    columns: Array,
+    starts: Array,
+    knots: Array,
+    scores: Array,
+    tails: Array,
+    out: Array,
     threads: int,
 ) -> None: ...

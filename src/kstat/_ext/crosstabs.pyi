@@ -1,10 +1,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+from kstat._utils import Array
 
 class Columns:
     def __init__(self, columns: Sequence[Any]) -> None: ...
-    def run(
-        self, name: str, left: NDArray[Any], right: NDArray[Any], out: NDArray[Any], threads: int
-    ) -> None: ...
+    def run(self, name: str, left: Array, right: Array, out: Array, threads: int) -> None: ...

@@ -1,8 +1,4 @@
-from typing import Any
-
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
+from kstat._utils import Array
 
 def greedy_cholesky(
     block: Array, floor: Array, residual: Array, factor: Array, pivots: Array

@@ -1,20 +1,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy.typing import NDArray
+from kstat._utils import Array
 
 class Pass:
     def __init__(
         self,
         stages: object,
         steps: Sequence[tuple[Any, ...]],
-        rows: Sequence[NDArray[Any]],
-        columns: Sequence[NDArray[Any]],
+        rows: Sequence[Array],
+        columns: Sequence[Array],
         reduction: int,
-        regions: NDArray[Any],
-        out: NDArray[Any],
-        row_groups: NDArray[Any] | None = None,
-        column_groups: NDArray[Any] | None = None,
+        regions: Array,
+        out: Array,
+        row_groups: Array | None = None,
+        column_groups: Array | None = None,
         moments: Sequence[tuple[Any, ...]] = (),
     ) -> None: ...
     @property
@@ -23,5 +23,5 @@ class Pass:
         self,
         threads: int,
         report: Callable[[float], None] | None = None,
-        supply: Callable[[int, int, int, int], list[NDArray[Any]]] | None = None,
+        supply: Callable[[int, int, int, int], list[Array]] | None = None,
     ) -> None: ...

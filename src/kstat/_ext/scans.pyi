@@ -1,21 +1,19 @@
-from typing import Any
-
-from numpy.typing import NDArray
+from kstat._utils import Array
 
 def scan(
-    values: NDArray[Any],
-    segments: NDArray[Any] | None,
+    values: Array,
+    segments: Array | None,
     kink: dict[str, float],
-    weights: NDArray[Any],
-    factors: NDArray[Any] | None = None,
-    groups: NDArray[Any] | None = None,
+    weights: Array,
+    factors: Array | None = None,
+    groups: Array | None = None,
     lanes: int = 1,
-) -> NDArray[Any]: ...
+) -> Array: ...
 def scan_plane(
-    x: NDArray[Any],
-    y: NDArray[Any],
+    x: Array,
+    y: Array,
     across: dict[str, float],
     along: dict[str, float],
-    weights: NDArray[Any],
+    weights: Array,
     threads: int,
-) -> NDArray[Any]: ...
+) -> Array: ...

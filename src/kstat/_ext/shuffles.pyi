@@ -1,32 +1,22 @@
-from typing import Any
-
-from numpy.typing import NDArray
+from kstat._utils import Array
 
 class Shuffled:
     size: int
-    def run(
-        self, members: NDArray[Any], pool_ends: NDArray[Any], seeds: NDArray[Any], threads: int
-    ) -> NDArray[Any]: ...
+    def run(self, members: Array, pool_ends: Array, seeds: Array, threads: int) -> Array: ...
 
 class TableProduct(Shuffled):
-    def __init__(self, table: NDArray[Any], weights: NDArray[Any], ends: NDArray[Any]) -> None: ...
+    def __init__(self, table: Array, weights: Array, ends: Array) -> None: ...
 
 class SubsetSum(Shuffled):
-    def __init__(self, table: NDArray[Any], count: int) -> None: ...
+    def __init__(self, table: Array, count: int) -> None: ...
 
 class JointProduct(Shuffled):
-    def __init__(self, tables: NDArray[Any]) -> None: ...
+    def __init__(self, tables: Array) -> None: ...
 
 class FeatureProduct(Shuffled):
-    def __init__(self, left: NDArray[Any], right: NDArray[Any]) -> None: ...
+    def __init__(self, left: Array, right: Array) -> None: ...
 
 class StratifiedProduct(Shuffled):
     def __init__(
-        self,
-        left: NDArray[Any],
-        right: NDArray[Any],
-        ends: NDArray[Any],
-        within: NDArray[Any],
-        own: NDArray[Any],
-        norms: NDArray[Any],
+        self, left: Array, right: Array, ends: Array, within: Array, own: Array, norms: Array
     ) -> None: ...

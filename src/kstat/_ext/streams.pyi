@@ -1,8 +1,4 @@
-from typing import Any
-
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
+from kstat._utils import Array
 
 def stage_rows(batch: object, room: Array, at: int, limit: int) -> int: ...
 def bet_on_gaps(gaps: Array, witness: Array, ledger: Array, floor: float) -> None: ...

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat import _engine
 from kstat._data import Table, pooled_rows
@@ -65,7 +66,7 @@ class FeatureMap(NystromMap):
 
 
 def fit_features(
-    kernel: Kernel, tables: Sequence[Table], rank: int, tolerance: float, rng: np.random.Generator
+    kernel: Kernel, tables: Sequence[Table], rank: int, tolerance: float, rng: Generator
 ) -> FeatureMap:
     """At most `rank` landmarks, and fewer once they leave only `tolerance` of the trace."""
     total = sum(table.n_rows for table in tables)
@@ -82,9 +83,7 @@ def fit_features(
     return _scout(found, tables, min(rank - found.rank, MAX_SCOUTED), rng) if spare else found
 
 
-def _scout(
-    found: FeatureMap, tables: Sequence[Table], count: int, rng: np.random.Generator
-) -> FeatureMap:
+def _scout(found: FeatureMap, tables: Sequence[Table], count: int, rng: Generator) -> FeatureMap:
     """Add landmarks where unexplained rows lie together: in rare clusters, not at lone outliers."""
     total = sum(table.n_rows for table in tables)
     size = min(total // SCOUT_SHARE, SCOUT_ROWS, max(SCOUT_CELLS // tables[0].n_columns, SUSPECTS))

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat import _engine
-from kstat._engine import Points
+from kstat._engine import Points, matmul
 from kstat._engine.builds import factors
-from kstat._linalg import matmul
 from kstat._utils import Array, require_memory
 
 CANDIDATES = 32  # pivots proposed in each round, so that the columns come from one engine call
@@ -62,9 +62,7 @@ def inverse_root(matrix: Array) -> Array:
     return root
 
 
-def pivoted_cholesky(
-    points: Points, rank: int, tolerance: float, rng: np.random.Generator
-) -> CholeskyFactor:
+def pivoted_cholesky(points: Points, rank: int, tolerance: float, rng: Generator) -> CholeskyFactor:
     """Factor a positive semidefinite kernel until the residual trace is `tolerance` of the whole.
 
     Pivots are drawn in proportion to the residual diagonal, so they follow the mass of the data
@@ -101,9 +99,7 @@ def pivoted_cholesky(
     return CholeskyFactor(np.array(pivots, np.int64), features[:, : len(pivots)], residual)
 
 
-def factor_within(
-    points: Points, rank: int, tolerance: float, rng: np.random.Generator
-) -> CholeskyFactor:
+def factor_within(points: Points, rank: int, tolerance: float, rng: Generator) -> CholeskyFactor:
     """`pivoted_cholesky`, without reserving memory for a rank that the kernel does not need."""
     reserved = rank
     if len(points) > 2 * PROBE_ROWS:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kstat._engine import matmul
 from kstat._engine.builds import factors
-from kstat._linalg import matmul
 from kstat._utils import Array, chunks
 
 subtract_offsets = factors.subtract_offsets

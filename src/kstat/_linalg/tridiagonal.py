@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from kstat._engine import matmul
 from kstat._engine.builds import factors
-from kstat._linalg import matmul
 from kstat._utils import Array
 
 MAX_RANK = 4096  # `Tridiagonal` is cubic: some seconds here

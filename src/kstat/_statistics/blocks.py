@@ -1,4 +1,4 @@
-"""Unbiased MMD² and HSIC of many small blocks, each with its exact permutation variance."""
+"""Unbiased MMD² and HSIC of many small blocks, down to the linear-time MMD's four rows."""
 
 import functools
 import math
@@ -16,6 +16,7 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_each, centred_points
 
 PROBED_ROWS = 128  # of a block, for its spectrum
+CACHED_CELLS = 2**17  # the engine reads each row twice, so it takes a chunk in parts that fit L2
 
 
 class MatrixShape(NamedTuple):
@@ -117,3 +118,22 @@ def blocks_per_chunk(sizes: Sequence[int], columns: Sequence[int]) -> int:
     """Enough to hide the cost of a call, and few enough to stay in cache."""
     cells = sum(size * (width + 4) for size, width in zip(sizes, columns, strict=True))
     return max(2**19 // cells, 1)
+
+
+def _engine_terms(x: Points, y: Points) -> Array:
+    pairs = [(x, x), (y, y), (x, y), (y, x)]
+    values = np.array([_engine.paired(a[::2], b[1::2])[0] for a, b in pairs])
+    terms = (values[0] + values[1]) - (values[2] + values[3])
+    # What is only rounding must not count as evidence.
+    return terms * (np.abs(terms) > rounding(x) / 4 * np.abs(values).max(axis=0))
+
+
+def linear_terms(kernel: Kernel, x: Table, y: Table) -> Array:
+    """k(x, x′) + k(y, y′) − k(x, y′) − k(y, x′), for samples of one even length."""
+    kernel = kernel._centred(x.rows(slice(3)))
+    a, b = kernel._embed(x), kernel._embed(y)
+    if (terms := _engine.gaussian_terms(a, b)) is not None:
+        return terms
+    step = 2 * math.ceil(CACHED_CELLS / 2 / x.n_columns)
+    parts = (slice(at, at + step) for at in range(0, len(a), step))
+    return np.concatenate([_engine_terms(a[part], b[part]) for part in parts])

@@ -77,11 +77,18 @@ class Centred:
         return float(1 / (shares * shares).sum())
 
     @functools.cached_property
+    def diagonal(self) -> Array:
+        """K[i, i] − 2·u[i]. HKH is A plus these values, centred as a diagonal matrix."""
+        return _engine.paired(self.points, self.points)[0] - 2 * self.offsets
+
+    @property
     def trace(self) -> float:
         """Of HKH, the ordinary centred matrix."""
-        n = len(self.offsets)
-        own = _engine.paired(self.points, self.points)[0].sum()
-        return float((n - 1) / n * (own - 2 * self.offsets.sum()))
+        return float(self.diagonal.sum() - self.diagonal.mean())
+
+    def double_centred(self) -> Points:
+        shares = self.diagonal / len(self.offsets)
+        return self.points.minus_offsets(self.offsets + shares - shares.mean() / 2)
 
     def block(self, rows: Array) -> Array:
         """A copy of A on some distinct rows."""

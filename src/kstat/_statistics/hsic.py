@@ -40,10 +40,8 @@ def exact_cka(variables: Sequence[Points], unbiased: bool) -> float:
     (left, right), gamma = centre(*variables, cubes=False)
     products = [gamma, left.square_sum, right.square_sum]
     if not unbiased:
-        # HKH is A plus the centred diagonal matrix of these values, and the two are orthogonal.
-        n = len(left.offsets)
-        a, b = (_engine.paired(c.points, c.points)[0] - 2 * c.offsets for c in (left, right))
-        a, b = (d * (np.abs(d).max() > c.noise) for d, c in ((a, left), (b, right)))
+        n = len(left.offsets)  # the two parts of HKH are orthogonal
+        a, b = (c.diagonal * (np.abs(c.diagonal).max() > c.noise) for c in (left, right))
         for at, (p, q) in enumerate([(a, b), (a, a), (b, b)]):
             products[at] += (1 - 2 / n) * (p * q).sum() + p.mean() * q.mean()
     return alignment(products[0] if unbiased else max(products[0], 0.0), *products[1:])

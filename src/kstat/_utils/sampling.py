@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat._ext import blocks
 from kstat._utils.arrays import Array
@@ -13,12 +14,12 @@ HYPERGEOMETRIC_LIMIT = 10**9  # NumPy's
 Order = Callable[[int, int], Array]
 
 
-def draw_rows(total: int, count: int, rng: np.random.Generator) -> Array:
+def draw_rows(total: int, count: int, rng: Generator) -> Array:
     """Distinct row numbers in random order; all of them if there are too few."""
     return rng.choice(total, min(count, total), replace=False)
 
 
-def shuffled(count: int, rng: np.random.Generator) -> Order:
+def shuffled(count: int, rng: Generator) -> Order:
     """Any stretch of one random order of the rows, in constant memory."""
     if count <= STORED_SHUFFLE:
         order = rng.permutation(count)
@@ -33,7 +34,7 @@ def shuffled(count: int, rng: np.random.Generator) -> Order:
     return stretch
 
 
-def deal(sizes: Array, lengths: Iterable[int], rng: np.random.Generator) -> Iterator[Array]:
+def deal(sizes: Array, lengths: Iterable[int], rng: Generator) -> Iterator[Array]:
     """How many rows of each chunk fall in each group, in a uniformly random partition.
 
     Shuffling within the chunks then gives the law of one shuffle of all the rows.

@@ -18,8 +18,8 @@ from kstat._engine import Operation, Points
 from kstat._utils import Array
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._choice import fit_kernel
-from kstat.kernels._median import FIT_ROWS
 from kstat.kernels._radial import LOG2_E
+from kstat.kernels._rows import FIT_ROWS
 
 WIDENING = 1.5  # of the median bandwidth: power against a shared noise rose from .53 to .70
 DEGREES = (3, 5)

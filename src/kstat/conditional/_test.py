@@ -1,5 +1,6 @@
 """The conditional independence test."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,8 @@ from kstat.conditional._misfit import trusted_rows
 from kstat.conditional._regression import Side, default_rank, regress
 from kstat.conditional._residual_test import residual_test
 from kstat.conditional._variable import Variable
-from kstat.independence import hsic_test_of_tables
-from kstat.methods._choice import choose_method
-from kstat.methods._outcome import Outcome
+from kstat.independence import hsic_test
+from kstat.methods._base import Outcome
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._pvalues import Calibration
@@ -51,8 +51,10 @@ class Plan(NamedTuple):
         self, tables: list[Table], kernels: list[Any], rng: np.random.Generator, omitted: int
     ) -> TestResult:
         """What `hsic_test` returns."""
-        chosen = choose_method(self.method, "hsic_test")
-        return hsic_test_of_tables(tables, omitted, kernels, chosen, self.null or "auto", rng)
+        choices = {"kernel": tuple(kernels), "method": self.method, "null": self.null or "auto"}
+        policy = "keep" if tables[0].keeps_missing else "raise"
+        result = hsic_test(*tables, **choices, rng=rng, nan_policy=policy)
+        return dataclasses.replace(result, n_omitted=omitted)
 
     def _test_away_from_misfit(
         self,

@@ -17,8 +17,7 @@ from kstat._utils import Array
 from kstat.kernels._aggregate import Aggregate
 from kstat.kernels._auto import MEDIAN_ROWS, Auto
 from kstat.kernels._base import Kernel
-from kstat.kernels._median import fitting_rows
-from kstat.kernels._rows import invariant_keys, representative_rows
+from kstat.kernels._rows import fitting_rows, invariant_keys, representative_rows
 from kstat.kernels._scores import Scores
 
 LINEAR_SCORES = 2.0  # the 2% of a column beyond this on each side are pulled in, as outliers

@@ -11,9 +11,14 @@ from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_positive, column_tuple
 from kstat.kernels._base import Kernel
-from kstat.kernels._median import fitting_rows, median_distance
 from kstat.kernels._radial import LOG2_E
-from kstat.kernels._rows import comparable_codes, invariant_keys, representative_rows
+from kstat.kernels._rows import (
+    comparable_codes,
+    fitting_rows,
+    invariant_keys,
+    median_distance,
+    representative_rows,
+)
 from kstat.kernels._scores import Scores
 from kstat.kernels._traits import FULL_SPECTRUM
 

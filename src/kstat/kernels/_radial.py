@@ -11,8 +11,7 @@ from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_per_column, check_positive
 from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
-from kstat.kernels._median import fitting_rows, median_distance
-from kstat.kernels._rows import representative_rows
+from kstat.kernels._rows import fitting_rows, median_distance, representative_rows
 from kstat.kernels._traits import FULL_SPECTRUM, Traits
 
 LOG2_E = math.log2(math.e)

@@ -8,15 +8,18 @@ from typing import Any
 from numpy.random import Generator
 
 from kstat._data import Table
-from kstat._statistics.blocks import blocks_per_chunk, measure_hsic, measure_mmd
-from kstat._statistics.linear import CACHED_CELLS, linear_terms
-from kstat._utils import Array, check_count, progress_bar
+from kstat._statistics.blocks import (
+    CACHED_CELLS,
+    blocks_per_chunk,
+    linear_terms,
+    measure_hsic,
+    measure_mmd,
+)
+from kstat._utils import check_count, progress_bar
 from kstat._utils.sampling import Order, shuffled
 from kstat.kernels import Kernel
-from kstat.methods._base import Kernels, Method, Tables
-from kstat.methods._outcome import Outcome
-from kstat.nulls._blocks import BlockSums
-from kstat.nulls._linear import LinearSums
+from kstat.methods._base import Kernels, Method, Outcome, Tables
+from kstat.nulls._blocks import BlockSums, LinearSums
 
 DEFAULT_SIZE = 256
 MAX_IMBALANCE = 8  # more rows of the larger sample would lower the deviation by under a ninth
@@ -35,12 +38,6 @@ def _check_null(null: Any, name: str, own: str) -> None:
         )
 
 
-def _gather(table: Table, rows: Array) -> Table:
-    if not table.values.flags.c_contiguous:  # `take` would copy the whole table
-        return table.rows(rows)
-    return table._replace(values=table.values.take(rows, axis=0))
-
-
 def _chunks(
     tables: Tables, orders: Sequence[Order], sizes: Sequence[int], count: int, step: int
 ) -> Iterator[tuple[list[Table], int]]:
@@ -48,7 +45,7 @@ def _chunks(
     for start in range(0, count, step):
         stop = min(start + step, count)
         sides = zip(tables, orders, sizes, strict=True)
-        yield [_gather(t, order(start * b, stop * b)) for t, order, b in sides], stop - start
+        yield [t.rows(order(start * b, stop * b)) for t, order, b in sides], stop - start
 
 
 def linear_outcome(sums: LinearSums) -> Outcome:
@@ -139,12 +136,6 @@ class Block(Method):
         _check_null(null, "block", "moments")
         return self._outcome(self._run([kernel], samples, rng), paired=False)
 
-    def _hsic_test(
-        self,
-        kernels: Kernels,
-        variables: Tables,
-        null: Any,
-        rng: Generator,
-    ) -> Outcome:
+    def _hsic_test(self, kernels: Kernels, variables: Tables, null: Any, rng: Generator) -> Outcome:
         _check_null(null, "block", "moments")
         return self._outcome(self._run(kernels, variables, rng), paired=True)

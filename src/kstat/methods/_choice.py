@@ -1,12 +1,63 @@
-"""From a `method=` argument to a method."""
+"""From a `method=` argument to a method. The default is exact while that is affordable."""
 
+import dataclasses
+import math
 from typing import Any
 
-from kstat.methods._auto import Automatic
-from kstat.methods._base import Method
+from kstat._data import pool
+from kstat._engine import exact_cost
+from kstat.kernels import Kernel
+from kstat.kernels._choice import centred_points
+from kstat.methods._base import Kernels, Method, Tables, candidates
 from kstat.methods._blocks import Block, Linear
 from kstat.methods._exact import Exact
-from kstat.methods._nystrom import Nystrom
+from kstat.methods._nystrom import NULLS, Nystrom
+from kstat.methods._residual import FeaturesAndBlocks
+from kstat.nulls._bins import DEFAULT_BINS
+
+EXACT_WORK = 7.5e11  # multiply-adds in a pass: 240,000 pooled rows of ten columns
+KERNEL_WORK = 16  # for one kernel value, beside one for each column
+ROUTE_CELLS = 2**22  # in the pooled rows, which the faster exact routes hold several copies of
+ROUTE_WORK = 5e10  # about what the features and their blocks would take
+
+
+def exact_rows(kernels: Kernels, tables: Tables) -> int:
+    """The most rows that the default pairs exhaustively, given one table for each kernel."""
+    outputs = len(candidates(kernels))
+    return int(
+        math.sqrt(2 * EXACT_WORK / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs))
+    )
+
+
+def _ignores_order(null: Any) -> bool:
+    """Other nulls, such as those for time series, must not meet a method that shuffles rows."""
+    if isinstance(null, str):
+        return null in ("auto", *(kind.__name__.lower() for kind in NULLS))
+    return type(null) in NULLS
+
+
+@dataclasses.dataclass(frozen=True)
+class Automatic(Method):
+    _jobs = Exact._jobs
+    _in_place = True
+
+    def _for_samples(self, kernel: Kernel, samples: Tables, null: Any = "auto") -> Method:
+        n, count = sum(sample.n_rows for sample in samples), len(kernel._members)
+        if n <= exact_rows([kernel], samples[:1]) or not _ignores_order(null):
+            return Exact()
+        if count == 1 and n * samples[0].n_columns <= ROUTE_CELLS:
+            # Tied rows, or one sorted column, may give the exact sums without a pass.
+            points = centred_points(kernel._members[0], pool(samples).to_host())
+            if exact_cost(points, groups=DEFAULT_BINS) <= ROUTE_WORK:
+                return Exact()
+        return FeaturesAndBlocks(1 / count, 0)
+
+    def _for_variables(self, kernels: Kernels, variables: Tables, null: Any = "auto") -> Method:
+        most = exact_rows(kernels, variables)
+        if variables[0].n_rows <= most or not _ignores_order(null):
+            return Exact()
+        return FeaturesAndBlocks(1 / len(candidates(kernels)), most // 2)
+
 
 BY_NAME: dict[str, type[Method]] = {
     "auto": Automatic,

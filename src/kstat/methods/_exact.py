@@ -18,8 +18,7 @@ from kstat._utils import Array
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_each, centred_points
 from kstat.kernels._sharing import embed_members
-from kstat.methods._base import Kernels, Method, Tables
-from kstat.methods._outcome import Outcome, strongest
+from kstat.methods._base import Kernels, Method, Outcome, Tables, strongest
 from kstat.nulls import BlockPermutation, Gamma, Null, Permutation, Shift, Spectral, WildBootstrap
 from kstat.nulls._bins import permute_bins, plan_bins
 from kstat.nulls._dependence import calibrate_pairs

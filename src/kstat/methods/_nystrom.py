@@ -10,21 +10,18 @@ from numpy.random import Generator
 from kstat._engine import Operation, Points, rounding
 from kstat._features.landmarks import FeatureMap, fit_features
 from kstat._statistics.centring import centre
-from kstat._statistics.feature_moments import feature_moments
-from kstat._statistics.feature_sums import feature_table
+from kstat._statistics.features import feature_moments, feature_table
 from kstat._statistics.intervals import Spread, bin_spread
 from kstat._statistics.mmd import Bins, mmd2_from_sums
 from kstat._utils import check_count, generator
 from kstat.kernels import Kernel
-from kstat.methods._base import Kernels, Method, Tables
-from kstat.methods._outcome import Outcome
+from kstat.methods._base import Kernels, Method, Outcome, Tables
 from kstat.nulls import Gamma, Null, Permutation, Spectral
 from kstat.nulls._bins import permute_bins, plan_bins
-from kstat.nulls._dependence import calibrate_pair
+from kstat.nulls._dependence import calibrate_features, calibrate_pair
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._limit import approximate_bins
 from kstat.nulls._pvalues import Calibration
-from kstat.nulls._swaps import calibrate_features
 
 MAX_RANK = 4096  # the factor of its pilot rows takes 540 MB
 TOLERANCE = 1e-11  # a share of the kernel's trace that is not worth another landmark

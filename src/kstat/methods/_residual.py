@@ -19,18 +19,16 @@ from kstat._engine import Points, rounding
 from kstat._features.landmarks import FeatureMap, fit_features
 from kstat._linalg import matmul
 from kstat._statistics.centring import u_centre
-from kstat._statistics.feature_moments import feature_moments
-from kstat._statistics.feature_sums import table_of_features
+from kstat._statistics.features import feature_moments, table_of_features
 from kstat._statistics.intervals import Spread, bin_spread, spread_of_sum
 from kstat._statistics.mmd import Bins
 from kstat._utils import Array, generator
 from kstat._utils.sampling import draw_rows
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
-from kstat.methods._base import Kernels, Method, Tables
+from kstat.methods._base import Kernels, Method, Outcome, Tables
 from kstat.methods._exact import Exact
 from kstat.methods._nystrom import NULLS, hsic_of_features, mmd_of_features
-from kstat.methods._outcome import Outcome
 from kstat.nulls import Null, Permutation
 from kstat.nulls._bins import permute_bins, plan_bins
 from kstat.nulls._kinds import choose_null

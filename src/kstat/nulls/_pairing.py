@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat import _engine
 from kstat._engine import Points, rounding
@@ -59,11 +60,7 @@ def _shuffle_rows(left: Centred, right: Centred) -> Moves:
 
 
 def _relabel_bins(
-    labels: Centred,
-    codes: Array,
-    other: Centred,
-    null: Permutation,
-    rng: np.random.Generator,
+    labels: Centred, codes: Array, other: Centred, null: Permutation, rng: Generator
 ) -> Moves:
     """The k-sample test of `other` between the distinct values of `labels`."""
     n, sizes = len(codes), np.bincount(codes)
@@ -83,7 +80,7 @@ def _captured(variable: Centred, features: Array) -> float:
     return float(explained) / variable.square_sum
 
 
-def _shuffle_features(left: Centred, right: Centred, rng: np.random.Generator) -> Moves:
+def _shuffle_features(left: Centred, right: Centred, rng: Generator) -> Moves:
     n = len(left.offsets)
     count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), MAX_FEATURES)
     a, b = (variable.principal_features(rng)[:, :count] for variable in (left, right))
@@ -96,7 +93,7 @@ def _shuffle_features(left: Centred, right: Centred, rng: np.random.Generator) -
     return feature_resampler(a / math.sqrt(n * (n - 3)), b), tolerance / (n * (n - 3)), details
 
 
-def _moves(left: Centred, right: Centred, null: Permutation, rng: np.random.Generator) -> Moves:
+def _moves(left: Centred, right: Centred, null: Permutation, rng: Generator) -> Moves:
     n = len(left.offsets)
     choices = [
         (codes.max(), side, codes)
@@ -111,7 +108,7 @@ def _moves(left: Centred, right: Centred, null: Permutation, rng: np.random.Gene
 
 
 def permute_pairing(
-    left: Centred, right: Centred, z: float, null: Permutation | None, rng: np.random.Generator
+    left: Centred, right: Centred, z: float, null: Permutation | None, rng: Generator
 ) -> Calibration:
     """An exact test. `z` is the statistic over its permutation standard deviation."""
     chosen = null or Permutation()
@@ -120,9 +117,7 @@ def permute_pairing(
     return or_cantelli(test, z, 0.5) if "bounded_by_variance" in details else test
 
 
-def permute_jointly(
-    points: Points, null: Permutation | None, rng: np.random.Generator
-) -> Calibration:
+def permute_jointly(points: Points, null: Permutation | None, rng: Generator) -> Calibration:
     """dHSIC of the outputs, with each variable's rows shuffled separately."""
     points = points.astype(np.float64)
     tables = _engine.matrix(points, points)

@@ -102,9 +102,8 @@ def or_cantelli(test: Calibration, z: float, share: float) -> Calibration:
 
     A cheap test may miss dependence among a few close pairs or rare values. Those make z huge.
     """
-    log_bound = float(cantelli_log_tail(z))
-    bound = test._replace(pvalue=clamped(log_bound), log_pvalue=log_bound)
-    return bonferroni([test, bound], [1 - share, share])._replace(strongest=0, own_pvalues=())
+    pvalue = min(test.pvalue / (1 - share), clamped(cantelli_log_tail(z)) / share, 1.0)
+    return test._replace(pvalue=pvalue, log_pvalue=math.log(pvalue))
 
 
 def fisher_log_pvalue(tests: Sequence[Calibration]) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat._engine.builds import shuffles
 from kstat._utils import Array, progress_bar, thread_count
@@ -43,7 +44,7 @@ class Resampler(NamedTuple):
         """By the same arithmetic as the draws."""
         return float(self._run(Pools.of(), np.zeros(1, np.uint64), 1)[0])
 
-    def draw(self, count: int, rng: np.random.Generator, stop_at: float | None = None) -> Array:
+    def draw(self, count: int, rng: Generator, stop_at: float | None = None) -> Array:
         """With `stop_at`, ends once the sum has reached it often enough."""
         seeds = rng.integers(2**64, size=count, dtype=np.uint64)
         terms = self.terms + 4 * self.job.size
@@ -68,7 +69,7 @@ class Resampler(NamedTuple):
         self,
         tolerance: float,
         null: Permutation,
-        rng: np.random.Generator,
+        rng: Generator,
         *,
         stop_early: bool = False,
         **details: Any,

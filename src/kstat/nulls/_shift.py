@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.random import Generator
 
 from kstat import _engine
 from kstat._engine import Points
@@ -52,7 +53,7 @@ def _rotate_kernels(variables: Sequence[Centred], pairs: Pairs) -> Array:
     return np.fft.irfft(total, n)
 
 
-def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: np.random.Generator) -> Array:
+def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: Generator) -> Array:
     n = len(variables[0].offsets)
     spectra, norms = [], []
     for variable in variables:
@@ -70,10 +71,7 @@ def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: np.random.
 
 
 def shift_test(
-    variables: Sequence[Centred],
-    pairs: Pairs,
-    null: Shift,
-    rng: np.random.Generator,
+    variables: Sequence[Centred], pairs: Pairs, null: Shift, rng: Generator
 ) -> Calibration:
     """Rank Γ among its rotations, for each pair of `variables`."""
     n = len(variables[0].offsets)

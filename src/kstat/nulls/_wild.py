@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from kstat import _engine
-from kstat._engine import Points
 from kstat._linalg import matmul
 from kstat._statistics.centring import Centred, tie_tolerance
 from kstat._utils import Array, progress_bar
@@ -24,13 +23,6 @@ BINS = 512
 BATCH = 2048
 LENGTH_MEMORIES = 6.0
 SHORTEST, LONGEST = 1 / 128, 1 / 12  # of the series
-
-
-def _double_centred(variable: Centred) -> Points:
-    """HKH."""
-    u, n = variable.offsets, len(variable.offsets)
-    means = ((n - 2) * u + u.sum() + _engine.paired(variable.points, variable.points)[0]) / n
-    return variable.points.minus_offsets(means - means.mean() / 2)
 
 
 def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
@@ -64,7 +56,7 @@ def wild_bootstrap(
     length = _length(variables[pairs[0][0]], variables[pairs[0][1]], null)
     null = dataclasses.replace(null, length=length)
     edges = np.unique(np.arange(BINS + 1) * n // BINS)
-    bumps, centred = _bumps(edges, length), [_double_centred(v) for v in variables]
+    bumps, centred = _bumps(edges, length), [v.double_centred() for v in variables]
     values, forms = np.empty((len(pairs), 1 + null.n_resamples)), []
     for at, (a, b) in enumerate(pairs):
         product = centred[a] * centred[b]

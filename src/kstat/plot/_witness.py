@@ -132,11 +132,7 @@ def witness(
 
 
 def _draw_curve(
-    ax: "Axes",
-    samples: Sequence[Table],
-    labels: Sequence[str],
-    grid: Array,
-    heights: Array,
+    ax: "Axes", samples: Sequence[Table], labels: Sequence[str], grid: Array, heights: Array
 ) -> None:
     """The histograms stand above and hang below one axis, on the side that each pulls towards."""
     edges: Array = np.linspace(grid[0], grid[-1], 41)

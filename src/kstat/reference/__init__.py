@@ -4,7 +4,6 @@ These build n×n matrices in float64, as the papers write them. They share the r
 the fitted kernels with the fast code, and no arithmetic.
 """
 
-from kstat.reference._blocks import block_hsic, block_mmd2, linear_mmd2
 from kstat.reference._conditional import conditional_hsic, conditional_test, kci
 from kstat.reference._embedding import (
     CrossCovariance,
@@ -13,10 +12,8 @@ from kstat.reference._embedding import (
     smallest_rkhs,
     witness,
 )
-from kstat.reference._joint import dhsic
-from kstat.reference._kernels import gram
-from kstat.reference._nystrom import nystrom_gram
-from kstat.reference._statistics import cka, hsic, mmd2
+from kstat.reference._kernels import gram, nystrom_gram
+from kstat.reference._statistics import block_hsic, block_mmd2, cka, dhsic, hsic, linear_mmd2, mmd2
 
 __all__ = [
     "CrossCovariance",

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kstat import kernels
-from kstat._data import Table, label_samples, read_samples
+from kstat._data import Table, label_samples, pool, read_samples
 from kstat._utils import Array, require_memory
 from kstat.kernels._auto import MISMATCH
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values
@@ -166,3 +166,13 @@ def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise"
     """The matrix K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`."""
     tables, _ = read_samples(label_samples([x] if y is None else [x, y]), nan_policy, 1)
     return dense(fit_kernel(kernel, tables), tables[0], tables[-1])
+
+
+def nystrom_gram(
+    *samples: Any, landmarks: Any, kernel: Any = None, nan_policy: str = "raise"
+) -> Array:
+    """K[:, L] K[L, L]⁺ K[L, :] on the pooled rows, where L numbers the landmark rows."""
+    tables, _ = read_samples(label_samples(samples), nan_policy, 1)
+    pooled = pool(tables)
+    k = dense(fit_kernel(kernel, tables), pooled, pooled.rows(np.asarray(landmarks)))
+    return k @ np.linalg.lstsq(k[landmarks], k.T, rcond=1e-15)[0]

@@ -1,4 +1,4 @@
-"""MMD, HSIC and CKA from whole matrices."""
+"""MMD, HSIC, CKA and dHSIC from whole matrices, and their means over blocks of rows in order."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from kstat._data import read_samples, read_variables
 from kstat._utils import Array, is_unbiased
 from kstat.kernels._choice import fit_each, fit_kernel
-from kstat.reference._kernels import dense
+from kstat.reference._kernels import dense, gram
 
 
 def mmd2(
@@ -62,3 +62,40 @@ def cka(
     a, b = _centred(x, y, kernel, is_unbiased(estimator), nan_policy)
     norms = np.linalg.norm(a) * np.linalg.norm(b)
     return float((a * b).sum() / norms) if norms else 0.0
+
+
+def dhsic(*variables: Any, kernel: Any = None, nan_policy: str = "raise") -> float:
+    """`kstat.dhsic`: the squared distance from the joint kernel mean to the product of margins."""
+    named = {f"variable {k + 1}": data for k, data in enumerate(variables)}
+    tables, _ = read_variables(named, nan_policy, 2)
+    pairs = zip(fit_each(kernel, tables), tables, strict=True)
+    k = np.array([dense(one, table, table) for one, table in pairs])
+    joint = k.prod(axis=0).mean()
+    margins = k.mean(axis=(1, 2)).prod()
+    cross = k.mean(axis=2).prod(axis=0).mean()
+    return float(joint + margins - 2 * cross)
+
+
+def linear_mmd2(x: Any, y: Any, *, kernel: Any) -> float:
+    """`kstat.stream.LinearMMD` (Gretton et al. 2012). The kernel is fitted."""
+    pairs = min(len(x), len(y)) // 2
+    first, second = np.arange(pairs) * 2, np.arange(pairs) * 2 + 1
+    xx, yy, xy = (gram(a, b, kernel=kernel) for a, b in ((x, x), (y, y), (x, y)))
+    terms = xx[first, second] + yy[first, second] - xy[first, second] - xy[second, first]
+    return float(terms.mean())
+
+
+def _blocks(x: Any, y: Any, size: int | tuple[int, int]) -> list[tuple[Any, Any]]:
+    m, n = (size, size) if isinstance(size, int) else size
+    count = min(len(x) // m, len(y) // n)
+    return [(x[k * m : (k + 1) * m], y[k * n : (k + 1) * n]) for k in range(count)]
+
+
+def block_mmd2(x: Any, y: Any, *, kernel: Any, size: int | tuple[int, int]) -> float:
+    """`kstat.stream.BlockMMD`: the mean over the whole blocks. The kernel is fitted."""
+    return float(np.mean([mmd2(a, b, kernel=kernel) for a, b in _blocks(x, y, size)]))
+
+
+def block_hsic(x: Any, y: Any, *, kernel: Any, size: int) -> float:
+    """`kstat.stream.BlockHSIC`: the mean over the whole blocks. The kernels are fitted."""
+    return float(np.mean([hsic(a, b, kernel=kernel) for a, b in _blocks(x, y, size)]))

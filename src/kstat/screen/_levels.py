@@ -13,7 +13,7 @@ from kstat._linalg import greedy_cholesky, matmul, principal_axes
 from kstat._utils import Array, hash_rows
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._choice import centred_points, check_kernel, fit_kernel
-from kstat.kernels._median import FIT_ROWS, fitting_rows
+from kstat.kernels._rows import FIT_ROWS, fitting_rows
 from kstat.kernels._scores import Scores, count_values
 
 ALL_LEVELS = 256  # a column with more distinct numbers is rounded...

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat import _engine
 from kstat._data import Table, read_variables
@@ -62,7 +63,7 @@ class _Fit(NamedTuple):
     truncated: bool
 
 
-def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: np.random.Generator) -> _Fit:
+def _fit(kernel: Kernel, table: Table, y: Array, rank: int, rng: Generator) -> _Fit:
     """The best ridge γ for a centred y of unit length."""
     features = centred_coordinates(kernel, table, rank, TOLERANCE, rng)
     trace, freedom = features.trace or 1.0, len(y) - 1
@@ -90,7 +91,7 @@ def _check_choice(
     table: Table,
     y: Array,
     rank: int,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> None:
     """Refuse if a candidate lost only by its rank, and wins on a patch of that many rows."""
     chosen = int(np.argmin([fit.score for fit in fits]))
@@ -170,10 +171,7 @@ def smallest_rkhs(
     >>> found.kernel, round(found.noise, 1)
     (Sinc(bandlimit=2.0), 0.3)
     """
-    rank, rng = (
-        check_count("rank", rank, 1, MAX_RANK),
-        generator(rng, fixed=True),
-    )
+    rank, rng = (check_count("rank", rank, 1, MAX_RANK), generator(rng, fixed=True))
     (table, response), _ = read_variables({"x": x, "y": y}, nan_policy, 3)
     values = one_column(response)
     if values.min() == values.max():

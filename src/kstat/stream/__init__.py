@@ -36,17 +36,6 @@ __all__ = [
     "load",
 ]
 
-_STORED = (
-    LinearMMD,
-    BlockMMD,
-    BlockHSIC,
-    IncrementalMMD,
-    IncrementalHSIC,
-    SequentialMMD,
-    SequentialHSIC,
-    ChangeDetector,
-)
-
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The stream that `save` wrote, ready for its next batch. Nothing is unpickled.
@@ -62,5 +51,5 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> kstat.stream.load(path).rows_seen
     (3, 2)
     """
-    kinds = {kind.__name__: kind for kind in _STORED}
+    kinds = {name: globals()[name] for name in __all__ if name not in ("Alarm", "load")}
     return _file.read(path, lambda stored: object.__new__(kinds[stored["stream"]])._restore(stored))

@@ -8,14 +8,12 @@ import numpy as np
 
 from kstat._data import Table
 from kstat._result import TestResult
-from kstat._statistics.blocks import blocks_per_chunk, measure_hsic, measure_mmd
-from kstat._statistics.linear import linear_terms
+from kstat._statistics.blocks import blocks_per_chunk, linear_terms, measure_hsic, measure_mmd
 from kstat._utils import check_count
 from kstat.kernels import Kernel
 from kstat.methods import Block
 from kstat.methods._blocks import DEFAULT_SIZE, linear_outcome
-from kstat.nulls._blocks import BlockSums
-from kstat.nulls._linear import GROUP_ROWS, LinearSums
+from kstat.nulls._blocks import GROUP_ROWS, BlockSums, LinearSums
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State
 from kstat.stream._test import MergeableTest
 

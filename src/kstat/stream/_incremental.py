@@ -15,8 +15,8 @@ from kstat._statistics.hsic import hsic_from_sums
 from kstat._statistics.mmd import Bins, mmd2_from_sums
 from kstat._utils import Array, generator
 from kstat.kernels import Kernel
+from kstat.methods._base import Outcome
 from kstat.methods._exact import Exact, binned_outcome
-from kstat.methods._outcome import Outcome
 from kstat.nulls import Permutation
 from kstat.nulls._bins import permute_bins
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State, draw_seed

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat._ext import streams
 from kstat._linalg import principal_axes
@@ -75,7 +76,7 @@ def _window_weights(windows: Array, centred: Array) -> Array:
     return len(centred) / (variance * growth) * windows / (windows + SHORT_WINDOW)
 
 
-def _simulate(scan: Scan, pool: Array, block: int, rows: int, rng: np.random.Generator) -> Array:
+def _simulate(scan: Scan, pool: Array, block: int, rows: int, rng: Generator) -> Array:
     """The statistic along a stream of random blocks of the pool, whose mean is 0."""
     starts = rng.integers(len(pool), size=rows // block + 1)
     order = (starts[:, None] + np.arange(block)).reshape(-1)[:rows] % len(pool)
@@ -90,7 +91,7 @@ def _simulate(scan: Scan, pool: Array, block: int, rows: int, rng: np.random.Gen
 
 
 def calibrate(
-    features: Array, window: int, run_length: float, rng: np.random.Generator
+    features: Array, window: int, run_length: float, rng: Generator
 ) -> tuple[Scan, float]:
     """The scan against a reference's features, and its threshold by a block bootstrap of them."""
     n, centre, floor = len(features), features.mean(axis=0), noise_floor(features)

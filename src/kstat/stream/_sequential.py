@@ -10,7 +10,7 @@ from kstat._ext import streams
 from kstat._result import TestResult
 from kstat._utils import Array, check_count
 from kstat.kernels import Kernel
-from kstat.methods._outcome import Outcome
+from kstat.methods._base import Outcome
 from kstat.nulls._pvalues import Calibration, clamped
 from kstat.stream._base import BACKLOG, Kernels, State, draw_seed
 from kstat.stream._landmarks import (

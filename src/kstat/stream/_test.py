@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from kstat._data import Table
 from kstat._result import TestResult
-from kstat.methods._outcome import Outcome
+from kstat.methods._base import Outcome
 from kstat.stream import _rows
 from kstat.stream._base import Progress, State, Stream
 from kstat.stream._rows import stage_rows

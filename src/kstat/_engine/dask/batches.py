@@ -21,28 +21,25 @@ WAVE_JOBS = 2048  # whose plans come to a few megabytes
 WAVE_PIECES = 4096  # cut from blocks: a job of scattered rows takes one from each
 
 
-class Deferred:
+class Deferred(NamedTuple):
     """Rows that are only named here, and will be read by a task."""
 
-    def __init__(self, arrays: Sequence[Any], rows: Rows, wrap: Callable[[Array], Any]) -> None:
-        if isinstance(rows, slice):
-            rows = slice(*rows.indices(sum(map(len, arrays)))[:2])
-        self.arrays, self.rows, self.wrap = arrays, rows, wrap
-
-    def slot(self) -> "_Slot":
-        rows = self.rows
-        return _Slot(rows.stop - rows.start if isinstance(rows, slice) else len(rows), self.wrap)
-
-
-class _Slot(NamedTuple):
-    """What travels in place of deferred rows."""
-
-    n_rows: int
+    arrays: Sequence[Any]
+    rows: Rows
     wrap: Callable[[Array], Any]
+
+    def without_source(self) -> "Deferred":
+        """What travels in a job: only the number of its rows is still of use."""
+        rows = self.rows
+        count = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        return Deferred((), slice(count), self.wrap)
 
 
 def defer(arrays: Sequence[Array], rows: Rows, wrap: Callable[[Array], Any]) -> Deferred:
-    return Deferred(arrays, rows, wrap)
+    whole = sum(map(len, arrays))
+    return Deferred(
+        arrays, slice(*rows.indices(whole)[:2]) if isinstance(rows, slice) else rows, wrap
+    )
 
 
 def _deferred(job: Job) -> list[Deferred]:
@@ -51,10 +48,10 @@ def _deferred(job: Job) -> list[Deferred]:
     return [one for one in flat if isinstance(one, Deferred)]
 
 
-def _replaced(given: Any, replace: Callable[[Any], Any], kind: type) -> Any:
+def _replaced(given: Any, replace: Callable[[Any], Any]) -> Any:
     if isinstance(given, list):
-        return [_replaced(one, replace, kind) for one in given]
-    return replace(given) if isinstance(given, kind) else given
+        return [_replaced(one, replace) for one in given]
+    return replace(given) if isinstance(given, Deferred) else given
 
 
 def _joined(parts: Sequence[Deferred]) -> slice | Array:
@@ -67,18 +64,18 @@ def _joined(parts: Sequence[Deferred]) -> slice | Array:
 
 
 def _batch(function: Callable[..., Any], jobs: list[Job], shared: Job, *arrays: Array) -> Sums:
-    """A job holds slots in place of its rows, and `...` in place of a shared argument."""
+    """A job holds row counts in place of its rows, and `...` in place of a shared argument."""
     starts = [0] * len(arrays)
     turns = itertools.cycle(range(len(arrays)))
 
-    def next_rows(slot: _Slot) -> Any:
-        at = next(turns)
-        starts[at] += slot.n_rows
-        return slot.wrap(arrays[at][starts[at] - slot.n_rows : starts[at]])
+    def next_rows(slot: Any) -> Any:
+        at, count = next(turns), slot.rows.stop
+        starts[at] += count
+        return slot.wrap(arrays[at][starts[at] - count : starts[at]])
 
     def result(job: Job) -> Any:
         filled = (b if a is ... else a for a, b in zip(job, shared, strict=True))
-        return function(*(_replaced(given, next_rows, _Slot) for given in filled))
+        return function(*(_replaced(given, next_rows) for given in filled))
 
     return {0: functools.reduce(operator.add, map(result, jobs))}
 
@@ -118,7 +115,7 @@ class _Planner:
             pieces += 2 if isinstance(rows, slice) else len(blocks.tasks)
         own = [
             tuple(
-                ... if given is common else _replaced(given, Deferred.slot, Deferred)
+                ... if given is common else _replaced(given, Deferred.without_source)
                 for given, common in zip(job, self.common, strict=True)
             )
             for job in jobs
