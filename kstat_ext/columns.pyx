@@ -88,10 +88,12 @@ cdef inline double score_at(const Mapping* job, Py_ssize_t k, Py_ssize_t at, dou
             gap / (job.knots[at + 1] - job.knots[at])
         )
     cdef float rounded = x
-    if gap == 0 or (rounded == <float>job.knots[at] and rounded != rint(rounded)):
-        return job.scores[at]
     if not isfinite(x):
         return 0
+    if gap == 0 or (rounded == <float>job.knots[at] and rounded != rint(rounded)):
+        return job.scores[at]
+    if fabs(gap) <= 1.5e-14 * fabs(job.knots[at]) and x != rint(x):  # a few last bits
+        return job.scores[at]
     return job.scores[at] + copysign(
         job.tails[2 * k] + log1p(min(fabs(gap) / job.tails[2 * k + 1], 1e300)), gap
     )
@@ -135,7 +137,7 @@ def interpolate(
     """Map values[:, columns[k]] through knots[starts[k]:starts[k + 1]] into out[:, k].
 
     A value beyond the knots moves on by tails[k, 0] + log1p(gap / tails[k, 1]), unless it and
-    the last knot are one fraction in float32. NaN maps to 0.
+    the last knot differ only by rounding. NaN maps to 0.
     """
     cdef Mapping job = Mapping(
         <const char*>&values[0, 0], values.shape[0], values.strides[0], values.strides[1],

@@ -14,6 +14,13 @@ cdef inline vec root(vec t, real a, real b) noexcept nogil:
     return splat(a) * vsqrt(t)
 
 
+cdef inline vec real_power(vec t, real a, real b) noexcept nogil:
+    """a·t^b, for float64. The primitives reach only powers below 1, so those above divide."""
+    cdef vec low = vmin(vabs(t), splat(1))
+    cdef vec falls = vlog2_1p(splat(1) / (low + splat(1e-300)) - splat(1)), rises = vlog2_1p(vabs(t) - low)
+    return splat(a) * vdiffer(t, splat(0)) * vexp2(splat(-b) * falls) / vexp2(splat(-b) * rises)
+
+
 cdef inline vec matern(vec t, real a, real b) noexcept nogil:
     cdef vec bounded = vmin(vabs(t), splat(1e6))
     cdef vec r = vsqrt(bounded)

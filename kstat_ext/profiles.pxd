@@ -38,3 +38,5 @@ cdef inline void apply_profile(const Step* step, real* values, Py_ssize_t n) noe
         apply(formulas.sinc, step, values, n)
     elif step.index == 10:
         apply(formulas.sine_ratio, step, values, n)
+    elif step.index == 11:
+        apply(formulas.real_power, step, values, n)

@@ -116,6 +116,8 @@ def answer(name, one):
     """Numbers that depend on all that the object holds."""
     match name.split()[0]:
         case "kernel" | "unfitted":
+            if name != "kernel Aggregate":
+                return [kstat.mmd2(Y, X[::-1] ** 3, kernel=one)]
             return [kstat.mmd_test(Y, X[::-1] ** 3, kernel=one, null="gamma").statistic]
         case "table":
             return [kstat.mmd2(A[20:], B[:90], kernel=one)]

@@ -4,7 +4,7 @@ import sys
 import types
 from typing import Any
 
-from kstat._data import Table
+from kstat._data import Table, with_current_codes
 
 
 class _Fields:
@@ -14,8 +14,13 @@ class _Fields:
         return fields
 
 
+class _Table:
+    def __new__(cls, values: Any, *fields: Any) -> Any:
+        return Table(with_current_codes(values), *fields)
+
+
 _MOVED: dict[str, dict[str, type]] = {
-    "kstat._table": {"Table": Table},
+    "kstat._table": {"Table": _Table},
     "kstat.embedding._features": {"Features": _Fields},
     "kstat.stream._features": {"Features": _Fields},
 }

@@ -22,7 +22,7 @@ from kstat._data import label_samples, read_samples, read_variables
 from kstat._engine import Moment, Points, Total, using_routes
 from kstat._utils import Array, check_flag
 from kstat.kernels import Kernel
-from kstat.kernels._choice import embed_each, fit_each, fit_kernel
+from kstat.kernels._choice import columns_each_reads, columns_read, embed_each, fit_each, fit_kernel
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -45,7 +45,7 @@ def _prepare(
     if not check_flag("diagonal", diagonal) and y is not None:
         raise ValueError("diagonal=False leaves out each row's pair with itself, so pass only x")
     named = label_samples([x] if y is None else [x, y])
-    tables, _ = read_samples(named, _check_policy(nan_policy), 1)
+    tables, _ = read_samples(named, _check_policy(nan_policy), 1, columns_read(kernel))
     fitted = fit_kernel(kernel, tables)
     return fitted._embed(tables[0]), None if y is None else fitted._embed(tables[1])
 
@@ -129,7 +129,9 @@ def row_moments(
     """
     if len(variables) not in (1, 2):
         raise TypeError(f"row_moments takes one or two variables, not {len(variables)}")
-    tables, _ = read_variables(label_samples(variables), _check_policy(nan_policy), 1)
+    tables, _ = read_variables(
+        label_samples(variables), _check_policy(nan_policy), 1, columns_each_reads(kernel, 2)
+    )
     kernels = fit_each(kernel, tables)
     points = embed_each(kernels, tables)
     names = ["k", "kk", "l", "ll", "kl"][: 2 if len(tables) == 1 else 5]

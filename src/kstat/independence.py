@@ -4,9 +4,16 @@ from typing import Any, Literal
 
 from kstat._data import read_variables
 from kstat._result import TestResult
+from kstat._statistics.precision import check_not_flat, resolved_each
 from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
-from kstat.kernels._choice import KernelChoice, fit_each
+from kstat.kernels._choice import (
+    KernelChoice,
+    arrays_as_vectors,
+    columns_each_reads,
+    fit_each,
+    notes_on,
+)
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
 
@@ -54,7 +61,11 @@ def hsic(
     """
     chosen, unbiased = choose_method(method, "hsic"), is_unbiased(estimator)
     variables, _ = read_variables(
-        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, in_place=chosen._in_place
+        {"x": x, "y": y},
+        nan_policy,
+        4 if unbiased else 2,
+        columns_each_reads(kernel, 2),
+        in_place=chosen._in_place,
     )
     fitted = fit_each(kernel, variables)
     return chosen._for_variables(fitted, variables)._hsic(fitted, variables, unbiased, rng)
@@ -72,7 +83,8 @@ def cka(
 ) -> float:
     """Centred kernel alignment: hsic(x, y) / √(hsic(x, x)·hsic(y, y)), in one pass.
 
-    Takes the arguments of `hsic`, and at least four rows. It is 0 if a variable is constant. The
+    Takes the arguments of `hsic`. The default kernel reads an array of several columns as one
+    vector, so a rotation changes nothing. It is 0 if a variable is constant. The
     biased form drifts towards 1 as the bandwidths shrink, even for independent variables.
 
     Examples
@@ -82,8 +94,16 @@ def cka(
     1.0
     """
     chosen, unbiased = choose_method(method, "cka"), is_unbiased(estimator)
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4, in_place=chosen._in_place)
+    variables, _ = read_variables(
+        {"x": x, "y": y},
+        nan_policy,
+        4 if unbiased else 2,
+        columns_each_reads(kernel, 2),
+        in_place=chosen._in_place,
+    )
+    variables = arrays_as_vectors(kernel, variables)
     fitted = fit_each(kernel, variables)
+    variables = resolved_each(fitted, variables)
     return chosen._for_variables(fitted, variables)._cka(fitted, variables, unbiased, rng)
 
 
@@ -123,9 +143,14 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), generator(rng)
-    variables, omitted = read_variables({"x": x, "y": y}, nan_policy, 4, in_place=chosen._in_place)
+    variables, omitted = read_variables(
+        {"x": x, "y": y}, nan_policy, 4, columns_each_reads(kernel, 2), in_place=chosen._in_place
+    )
     fitted = fit_each(kernel, variables, aggregates=True)
+    variables = resolved_each(fitted, variables)
     outcome = chosen._for_variables(fitted, variables, null)._hsic_search(
         fitted, variables, null, rng
     )
-    return outcome.result(fitted, [variables[0].n_rows], omitted)
+    for one, table in zip(fitted, variables, strict=True) if outcome.saw_nothing else ():
+        check_not_flat(one, [table])
+    return outcome.result(fitted, [variables[0].n_rows], omitted, notes_on(fitted, variables))

@@ -11,9 +11,10 @@ from kstat._data import Table, read_variables
 from kstat._engine import Points
 from kstat._result import TestResult
 from kstat._statistics.hsic import exact_dhsic
+from kstat._statistics.precision import resolved_each
 from kstat._utils import generator
 from kstat.kernels import Kernel
-from kstat.kernels._choice import KernelChoice, embed_each, fit_each
+from kstat.kernels._choice import KernelChoice, columns_each_reads, embed_each, fit_each, notes_on
 from kstat.methods import Method
 from kstat.methods._base import Kernels, Outcome, Tables
 from kstat.methods._choice import choose_method
@@ -85,14 +86,16 @@ def _chain(
     return Outcome(steps[-1].method, "biased dHSIC", statistic, test)
 
 
-def _read(variables: Sequence[Any], nan_policy: str, min_rows: int) -> tuple[list[Table], int]:
+def _read(
+    variables: Sequence[Any], kernel: Any, nan_policy: str, min_rows: int
+) -> tuple[list[Table], int]:
     if not 2 <= len(variables) <= MAX_VARIABLES:
         raise ValueError(
             f"dHSIC takes from 2 to {MAX_VARIABLES} variables, not {len(variables)}; pass each as "
             "its own argument, such as *table.T for the columns of an array"
         )
     named = {f"variable {k + 1}": data for k, data in enumerate(variables)}
-    return read_variables(named, nan_policy, min_rows)
+    return read_variables(named, nan_policy, min_rows, columns_each_reads(kernel, len(named)))
 
 
 def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise") -> float:
@@ -119,7 +122,7 @@ def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise
     >>> kstat.dhsic(x, z, kernel=delta), kstat.dhsic(x, y, z, kernel=delta)
     (0.0, 0.125)
     """
-    tables, _ = _read(variables, nan_policy, 2)
+    tables, _ = _read(variables, kernel, nan_policy, 2)
     return exact_dhsic(embed_each(fit_each(kernel, tables), tables))
 
 
@@ -159,9 +162,14 @@ def dhsic_test(
     """
     chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), generator(rng)
     named = choose_null(null, (Permutation, Spectral, Gamma), "dhsic_test")
-    tables, omitted = _read(variables, nan_policy, 4)
+    tables, omitted = _read(variables, kernel, nan_policy, 4)
     fitted, n = fit_each(kernel, tables), tables[0].n_rows
+    tables = resolved_each(fitted, tables)
     small = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
     if small and method in ("auto", "exact") and isinstance(named, Permutation | None):
-        return _permute_all(fitted, tables, named, rng).result(fitted, [n], omitted)
-    return _chain(chosen, fitted, tables, null, rng).result(fitted, [n], omitted)
+        return _permute_all(fitted, tables, named, rng).result(
+            fitted, [n], omitted, notes_on(fitted, tables)
+        )
+    return _chain(chosen, fitted, tables, null, rng).result(
+        fitted, [n], omitted, notes_on(fitted, tables)
+    )

@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from kstat._data import label_samples, read_samples
 from kstat._result import TestResult
+from kstat._statistics.precision import check_not_flat, resolved
 from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
-from kstat.kernels._choice import fit_kernel
+from kstat.kernels._choice import columns_read, fit_kernel, notes_on
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
 
@@ -51,7 +52,9 @@ def mmd2(
     -0.019825
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, in_place=chosen._in_place)
+    samples, _ = read_samples(
+        {"x": x, "y": y}, nan_policy, 2, columns_read(kernel), in_place=chosen._in_place
+    )
     fitted = fit_kernel(kernel, samples)
     return chosen._for_samples(fitted, samples)._mmd2(fitted, samples, unbiased, rng)
 
@@ -99,5 +102,9 @@ def mmd_test(
         label_samples([x, y, *more]), nan_policy, 2, in_place=chosen._in_place
     )
     fitted = fit_kernel(kernel, samples, aggregates=True)
+    samples = resolved(fitted, samples)
     outcome = chosen._for_samples(fitted, samples, null)._mmd_search(fitted, samples, null, rng)
-    return outcome.result([fitted], [sample.n_rows for sample in samples], omitted)
+    if outcome.saw_nothing:
+        check_not_flat(fitted, samples)
+    sizes = [sample.n_rows for sample in samples]
+    return outcome.result([fitted], sizes, omitted, notes_on([fitted], samples))

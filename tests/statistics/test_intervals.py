@@ -71,3 +71,14 @@ def test_refusals(g):
     for level in (95, 0, np.nan, "0.95"):
         with pytest.raises((ValueError, TypeError), match="confidence_level"):
             kstat.mmd_test(x, y).confidence_interval(level)
+
+
+def test_the_interval_covers_rare_flags(g):
+    kernel, truth = kstat.kernels.Gaussian(1.0), 2 * (1 - np.exp(-0.5)) * 0.03**2
+    covered = 0
+    for x, y in g.random((600, 2, 100)) < [[0.01], [0.04]]:
+        low, high = kstat.mmd_test(
+            x, y, kernel=kernel, null=Permutation(9), rng=0
+        ).confidence_interval()
+        covered += low <= truth <= high
+    assert covered >= binom.ppf(1e-3, 600, 0.95)

@@ -213,7 +213,7 @@ def test_copies_and_files_resume_to_the_same_bits(name, stop, data, tmp_path):
 
 def test_every_built_in_kernel_is_saved(tmp_path):
     special = {"Fourier": ([1.0, 0.5],), "Sinc": (2.0,)}
-    names = set(k.__all__) - {"Aggregate", "Custom", "Kernel", "Radial"}
+    names = set(k.__all__) - {"Aggregate", "Custom", "Kernel", "Precomputed", "Radial"}
     kernels = [getattr(k, name)(*special.get(name, ())) for name in sorted(names)]
     for kernel in [*kernels, 2 * k.Gaussian([1, 2]) + k.Auto(categorical=0).on(1) * k.Delta()]:
         test = fed(LinearMMD(kernel=kernel, warmup=20), *rows(50))
@@ -246,8 +246,8 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
             path.write_bytes(bad)
             with pytest.raises(ValueError, match="damaged"):
                 stream.load(path)
-    path.write_bytes(good.replace(b"stream 1", b"stream 2", 1))
-    with pytest.raises(ValueError, match="version 2, which is newer"):
+    path.write_bytes(good.replace(b"stream 2", b"stream 3", 1))
+    with pytest.raises(ValueError, match="version 3, which is newer"):
         stream.load(path)
 
 

@@ -1,104 +1,33 @@
-"""Turn one array, list, tensor or data frame into a `Table`."""
+"""Turn arrays, lists, tensors and data frames into `Table`s."""
 
-# mypy: allow-untyped-calls
-import decimal
-import hashlib
+import functools
+import itertools
 import math
-import numbers
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kstat import _engine
+from kstat._data.cells import (
+    CHECKED_ROWS,
+    Column,
+    IntegerCheck,
+    listed,
+    long_integers,
+    read_cells,
+    read_series,
+    refuse_type,
+)
+from kstat._data.dask_arrays import as_dask_array, gather_small, is_dask_collection, read_blocks
 from kstat._data.table import Table
-from kstat._engine import engine_for
-from kstat._utils import Array
+from kstat._utils import Array, require_memory
 
-GATHERED_BYTES = 2**28  # of a Dask array, by a call that works in one process
-CHECKED_ROWS = 100_000
+SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
-
-def _label_code(label: Any) -> float:
-    if type(label).__name__ == "Interval":  # pandas writes the same bin as (0, 1] or (0.0, 1.0]
-        label = (_label_code(label.left), _label_code(label.right), label.closed)
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
-    return float(int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 12)
-
-
-def _encode_labels(cells: list[Any]) -> Array:
-    codes = {cell: np.nan if cell is None else _label_code(cell) for cell in set(cells)}
-    return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells))
-
-
-def _refuse_type(where: str, kind: object) -> TypeError:
-    return TypeError(
-        f"{where} holds {kind}, which kstat cannot compare. Use numbers, strings or categories: "
-        "convert dates to numbers, and split complex or nested values into columns"
-    )
-
-
-def _check_integers(values: Array, where: str) -> None:
-    """Refuse integers that float64 would merge, such as IDs. Timestamps lose only their noise."""
-    if values.dtype.kind not in "iu" or values.itemsize < 8 or not isinstance(values, np.ndarray):
-        return
-    some = values[:: len(values) // CHECKED_ROWS + 1]
-    if some.size and max(int(some.max()), -int(some.min())) > 2**53:
-        distinct = np.unique(some)
-        if len(np.unique(distinct.astype(np.float64))) < 0.99 * len(distinct):
-            raise ValueError(
-                f"{where} holds integers beyond 2**53 that float64 cannot tell apart; "
-                "subtract an offset, or pass IDs as strings"
-            )
-
-
-def _read_cells(cells: list[Any], where: str) -> tuple[Array, bool]:
-    """A column of Python objects, and whether it is categorical. None and NaN are missing."""
-    numeric = (numbers.Real, decimal.Decimal, np.bool_)
-    kinds = set(map(type, cells)) - {type(None)}
-    missing_kinds = {kind for kind in kinds if kind.__name__ == "NAType"}
-    for kind in kinds - missing_kinds:
-        if not issubclass(kind, (str, bytes, *numeric)):
-            raise _refuse_type(where, f"{kind.__name__} values")
-    if not all(issubclass(kind, (str, bytes)) for kind in kinds):
-        cells = [None if type(cell) in missing_kinds or cell != cell else cell for cell in cells]
-    text = next((row for row, cell in enumerate(cells) if isinstance(cell, (str, bytes))), None)
-    if text is None:
-        whole = [cell for cell in cells if isinstance(cell, int) and abs(cell) > 2**53]
-        if any(abs(cell) >= 2**63 for cell in whole):
-            raise ValueError(f"{where} holds integers beyond 64 bits; pass IDs as strings")
-        _check_integers(np.array(whole, np.int64), where)
-        return np.array([np.nan if cell is None else cell for cell in cells], np.float64), False
-    if any(issubclass(kind, numeric) for kind in set(map(type, cells))):
-        raise TypeError(
-            f"{where} mixes numbers with text, such as {cells[text]!r} in row {text}; "
-            "make it all numbers or all strings"
-        )
-    return _encode_labels(cells), True
-
-
-def _read_series(series: Any, where: str) -> tuple[Array, bool]:
-    import narwhals as nw
-
-    dtype = series.dtype
-    if dtype.is_temporal() or dtype.is_nested():
-        raise _refuse_type(where, f"{dtype} values")
-    if (dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
-        values = series.to_numpy()
-        if dtype.is_integer():
-            whole = values if values.dtype.kind in "iu" else series.drop_nulls().to_numpy()
-            _check_integers(whole, where)
-        if values.dtype.kind in "biuf":
-            return values, False
-    cells = series.to_list()
-    for row in np.flatnonzero(series.is_null().to_numpy()):
-        cells[row] = None
-    if dtype in (nw.Categorical, nw.Enum) and any(cell is not None for cell in cells):
-        return _encode_labels(cells), True
-    return _read_cells(cells, where)
+Reads = Callable[[Table], Collection[int]]  # the columns that a kernel reads
 
 
 def _float_type(types: Iterable[np.dtype[Any]]) -> type:
@@ -106,62 +35,50 @@ def _float_type(types: Iterable[np.dtype[Any]]) -> type:
     return np.float32 if single else np.float64
 
 
-def _assemble(read: list[tuple[Array, bool]], label: str, names: Any = None) -> Table:
-    if not read:
+def _assemble(
+    columns: Sequence[Column], label: str, names: Sequence[Hashable] | None = None
+) -> Table:
+    if not columns:
         raise ValueError(f"{label} has no columns")
-    columns = [column for column, _ in read]
-    values: Array = np.array(columns, _float_type(column.dtype for column in columns)).T
-    return Table(values, label, names, tuple(k for k, (_, coded) in enumerate(read) if coded))
+    arrays = [column.values for column in columns]
+    dtype = _float_type(array.dtype for array in arrays)
+    widths = [array.shape[1] if array.ndim == 2 else 1 for array in arrays]
+    starts = [0, *itertools.accumulate(widths)]
+    vectors = tuple((starts[k], starts[k + 1]) for k, a in enumerate(arrays) if a.ndim == 2)
+    values: Array = (
+        np.column_stack(arrays).astype(dtype, copy=False) if vectors else np.array(arrays, dtype).T
+    )
+    each = names and tuple(name for name, n in zip(names, widths, strict=True) for _ in range(n))
+    coded = tuple(starts[k] for k, column in enumerate(columns) if column.is_categorical)
+    return Table(values, label, tuple(each) if each else None, coded, vectors=vectors)
 
 
-def _read_numpy_columns(frame: Any, label: str) -> Table | None:
-    """A pandas table of plain numbers in one step, which is far quicker than by column."""
-    types, names = set(frame.dtypes.tolist()), tuple(frame.columns.tolist())
-    plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types)
-    if not plain or not names or len(set(names)) < len(names):
-        return None
-    values = frame.to_numpy(_float_type(types), copy=True)  # some callers keep the table
-    if any(kind.kind in "iu" for kind in types):
-        some = values[:: len(values) // CHECKED_ROWS + 1]
-        for k in np.flatnonzero((np.abs(some) >= 2**53).any(axis=0)):
-            _check_integers(frame.iloc[:, k].to_numpy(), f"column {names[k]!r} of {label}")
-    return Table(values, label, names)
+def table_of_columns(
+    columns: Mapping[str, Array], label: str, categorical: Collection[str]
+) -> Table:
+    """From arrays of numbers or of category codes; a 2-D one is a column of vectors."""
+    read = [Column(values, name in categorical) for name, values in columns.items()]
+    return _assemble(read, label, list(columns))
 
 
-def _read_frame(data: Any, label: str) -> Table | None:
-    import narwhals as nw
-
-    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
-    if pandas and type(data) is pandas.DataFrame and (table := _read_numpy_columns(data, label)):
-        return table
-    if pandas and isinstance(data, (pandas.api.extensions.ExtensionArray, pandas.Index)):
-        data = pandas.Series(data)  # a bare column, such as a Categorical
-    elif arrow and isinstance(data, arrow.Array):
-        data = arrow.chunked_array([data])
-    try:
-        frame = nw.from_native(data, allow_series=True, pass_through=True)
-    except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"{label} repeats a column name; rename or drop one. {error}") from None
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{label} is a lazy table; collect it first")
-    if isinstance(frame, nw.Series):
-        return _assemble([_read_series(frame, label)], label)
-    if not isinstance(frame, nw.DataFrame):
-        return None
-    names = tuple(frame.columns)
-    read = [_read_series(frame.get_column(name), f"column {name!r} of {label}") for name in names]
-    return _assemble(read, label, names)
+def _saved_index(data: Any, names: Sequence[Hashable]) -> list[Hashable]:
+    """The columns in which pandas stored its index, which a data frame would not show."""
+    listed = (getattr(getattr(data, "schema", None), "pandas_metadata", None) or {}).get(
+        "index_columns", []
+    )
+    return [n for n in names if isinstance(n, str) and (n in listed or SAVED_INDEX.fullmatch(n))]
 
 
 def _as_array(data: Any, label: str) -> Array:
     if isinstance(data, (list, tuple)) and data and isinstance(data[0], np.ma.MaskedArray):
-        data = np.ma.stack(data)  # np.asarray would drop the rows' masks
+        return np.ma.stack(data)  # np.asarray would drop the rows' masks
     if isinstance(data, np.ma.MaskedArray):
-        if data.dtype.kind not in "biuf":
-            return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
-        return np.asarray(np.where(data.mask, np.nan, data.data) if data.mask.any() else data.data)
-    if isinstance(data, (list, tuple)) and data and _is_dask_collection(data[0]):
+        return data
+    if isinstance(data, (list, tuple)) and data and is_dask_collection(data[0]):
         raise TypeError(f"{label} is a list of Dask collections; join them with dask.array.stack")
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data):
+        require_memory(16.0 * math.prod(data.shape), f"{label} as a dense array")
+        return data.toarray()
     if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
         data = data.detach()
         data = data.float() if str(data.dtype).endswith("bfloat16") else data
@@ -176,93 +93,142 @@ def _as_array(data: Any, label: str) -> Array:
     return np.array(data, dtype=object) if mixed else values
 
 
-def _is_dask_collection(data: Any) -> bool:
-    # xarray has the method whatever it wraps.
-    return hasattr(type(data), "__dask_graph__") and data.__dask_graph__() is not None
+class Reader:
+    """Reads tables that have the same columns.
 
+    With `in_place` the rows stay with their engine. With `reads`, a column of a data frame that
+    cannot be read is an error only if the kernel turns out to need it.
+    """
 
-def _as_dask_array(data: Any, label: str) -> Any:
-    """A Dask array of NumPy blocks whose sizes are known, from any Dask collection, or an error."""
-    import dask.array as da
+    def __init__(self, reads: Reads | None = None, in_place: bool = False) -> None:
+        self._reads, self._in_place, self._integers = reads, in_place, IntegerCheck()
+        self._errors: dict[Hashable, Exception] = {}
 
-    if not isinstance(data, da.Array):
-        if type(data).__module__.startswith("xarray") and isinstance(data.data, da.Array):
-            return _as_dask_array(data.data, label)
-        way = "its .to_dask_array(lengths=True), or " * hasattr(type(data), "to_dask_array")
-        raise TypeError(
-            f"{label} is a Dask {type(data).__name__}, but kstat reads only Dask arrays; "
-            f"pass {way}its .compute() if that fits in memory"
+    def _checker(self, column: Hashable, where: str) -> Callable[[Array], None]:
+        return functools.partial(self._integers, column=column, where=where)
+
+    def _numpy_columns(self, frame: Any, label: str) -> Table | None:
+        """A pandas table of plain numbers in one step, which is far quicker than by column."""
+        types, names = set(frame.dtypes.tolist()), tuple(frame.columns.tolist())
+        plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in types)
+        if not plain or not names or len(set(names)) < len(names) or "__index_level_0__" in names:
+            return None
+        values = frame.to_numpy(_float_type(types), copy=True)  # some callers keep the table
+        if any(kind.kind in "iu" for kind in types):
+            some = values[:: len(values) // CHECKED_ROWS + 1]
+            if (np.abs(some) >= 2**53).any():
+                return None
+        return Table(values, label, names)
+
+    def _column(self, frame: Any, name: Hashable, label: str) -> Column:
+        where = f"column {name!r} of {label}"
+        try:
+            return read_series(frame.get_column(name), where, self._checker(name, where))
+        except (TypeError, ValueError) as error:
+            if self._reads is None:
+                raise
+            self._errors[name] = error
+            return Column(np.zeros(len(frame), np.float32))
+
+    def _frame(self, data: Any, label: str) -> Table | None:
+        import narwhals as nw
+
+        pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+        if (
+            pandas
+            and type(data) is pandas.DataFrame
+            and (table := self._numpy_columns(data, label))
+        ):
+            return table
+        if pandas and isinstance(data, (pandas.api.extensions.ExtensionArray, pandas.Index)):
+            data = pandas.Series(data)  # a bare column, such as a Categorical
+        elif arrow and isinstance(data, arrow.Array):
+            data = arrow.chunked_array([data])
+        elif arrow and isinstance(data, arrow.RecordBatch):
+            data = arrow.Table.from_batches([data])
+        try:
+            frame = nw.from_native(data, allow_series=True, pass_through=True)
+        except nw.exceptions.DuplicateError as error:
+            raise ValueError(
+                f"{label} repeats a column name; rename or drop one. {error}"
+            ) from None
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError(f"{label} is a lazy table; collect it first")
+        if isinstance(frame, nw.Series):
+            return _assemble([read_series(frame, label, self._checker(0, label))], label)
+        if not isinstance(frame, nw.DataFrame):
+            return None
+        index = _saved_index(
+            data if arrow and isinstance(data, arrow.Table) else None, frame.columns
         )
-    if any(map(math.isnan, data.shape)):
-        raise ValueError(f"{label} has unknown chunk sizes; call its .compute_chunk_sizes()")
-    if not isinstance(data._meta, np.ndarray):
-        raise TypeError(
-            f"{label} has chunks of type {type(data._meta).__name__}; "
-            "make them NumPy arrays with its .map_blocks"
+        names = [name for name in frame.columns if name not in index]
+        table = _assemble([self._column(frame, name, label) for name in names], label, names)
+        notes = (
+            f"ignored column {name!r} of {label}, an index that pandas saved" for name in index
         )
-    if isinstance(data._meta, np.ma.MaskedArray) and data.dtype.kind in "biuf":
-        floats = data if data.dtype.kind == "f" else data.astype(np.float64)
-        return floats.map_blocks(np.ma.filled, np.nan, meta=np.empty(0, floats.dtype))
-    return data
+        return table._replace(notes=tuple(notes))
+
+    def _array(self, values: Array, label: str) -> Table:
+        if values.ndim == 0:
+            raise TypeError(
+                f"{label} must be a dense array, list or table, not {type(values).__name__}"
+            )
+        if values.ndim > 2:
+            raise ValueError(
+                f"{label} has shape {values.shape}; make it rows by columns, "
+                f"for example with {label}.reshape(len({label}), -1)"
+            )
+        table = Table(values[:, None] if values.ndim == 1 else values, label)
+        if table.n_columns == 0:
+            raise ValueError(f"{label} has no columns")
+        if type(values) is np.ndarray and values.dtype.kind == "f":
+            return table
+        if values.dtype.kind not in "biufOUST":
+            raise refuse_type(label, f"{values.dtype} values")
+        if not isinstance(values, np.ndarray):
+            return read_blocks(table, self._integers)
+        if values.dtype.kind not in "biuf":
+            places = map(table.describe, range(table.n_columns))
+            each = enumerate(zip(table.values.T, places, strict=True))
+            return _assemble(
+                [read_cells(listed(c), w, self._checker(k, w)) for k, (c, w) in each], label
+            )
+        cells, mask = np.ma.getdata(table.values, subok=False), np.ma.getmask(table.values)
+        if len(long_integers(cells)):
+            for k in range(table.n_columns):
+                self._integers(np.ma.compressed(table.values[:, k]), k, table.describe(k))
+        return Table(np.where(mask, np.nan, cells) if np.any(mask) else cells, label)
+
+    def __call__(self, data: Any, label: str) -> Table:
+        if type(data) is np.ndarray:
+            return self._array(data, label)
+        if isinstance(data, Table):
+            return data
+        if is_dask_collection(data):
+            values = as_dask_array(data, label)
+            return self._array(values if self._in_place else gather_small(values, label), label)
+        if not isinstance(data, (np.ndarray, list, tuple)) and (frame := self._frame(data, label)):
+            return frame
+        if (values := _as_array(data, label)).ndim == 0:
+            raise TypeError(
+                f"{label} must be a dense array, list or table, not {type(data).__name__}"
+            )
+        return self._array(values, label)
+
+    def without_unread(self, table: Table) -> Table:
+        """With 0 for the bad cells of columns that the kernel does not read, once it is matched."""
+        if self._reads is None:
+            return table
+        is_read = np.zeros(table.n_columns, bool)
+        is_read[list(self._reads(table))] = True
+        for k in np.flatnonzero(is_read) if self._errors and table.names else ():
+            if (error := self._errors.get(table.names[k])) is not None:  # type: ignore[index]
+                raise error
+        values = table.values
+        if values.dtype.kind != "f" or is_read.all() or all(table.scan(_is_finite)):
+            return table
+        return table._replace(values=np.where(is_read | np.isfinite(values), values, 0))
 
 
-def _gather_small(values: Array, label: str) -> Array:
-    if values.nbytes > GATHERED_BYTES:
-        raise ValueError(
-            f"{label} is a Dask array of {values.nbytes / 1e9:,.1f} GB, but this call works in "
-            f"one process; pass fewer rows, or its .compute() if that fits in memory. mmd2, hsic, "
-            "cka, mmd_test and hsic_test take it as it is, with method 'exact', 'nystrom' or 'auto'"
-        )
-    return _engine.to_host(values)
-
-
-def _encode_block(block: Array) -> Array:
-    return _encode_labels(block.ravel().tolist()).reshape(block.shape)
-
-
-def _encode_in_dask(table: Table) -> Table:
-    """Codes are hashes of the labels, so the blocks agree on them."""
-    if table.values.dtype.kind not in "US":
-        raise TypeError(
-            f"{table.label} is a Dask array of Python objects; convert it with astype(float), "
-            "or for labels with a fixed-width string type such as astype('U32')"
-        )
-    codes = engine_for(table.values).map_rows(
-        table.values, _encode_block, table.n_columns, np.float64
-    )
-    return table._replace(values=codes, categorical=tuple(range(table.n_columns)))
-
-
-def read_table(data: Any, label: str, in_place: bool = False) -> Table:
-    """A Dask array stays one if `in_place`. Otherwise it is computed, or refused if large."""
-    if type(data) is np.ndarray:
-        values = data
-    elif isinstance(data, Table):
-        return data
-    elif _is_dask_collection(data):
-        values = _as_dask_array(data, label)
-        values = values if in_place else _gather_small(values, label)
-    elif not isinstance(data, (np.ndarray, list, tuple)) and (frame := _read_frame(data, label)):
-        return frame
-    else:
-        values = _as_array(data, label)
-    if values.ndim == 0:
-        raise TypeError(f"{label} must be a dense array, list or table, not {type(data).__name__}")
-    if values.ndim > 2:
-        raise ValueError(
-            f"{label} has shape {values.shape}; make it rows by columns, "
-            f"for example with {label}.reshape(len({label}), -1)"
-        )
-    table = Table(values[:, None] if values.ndim == 1 else values, label)
-    if table.n_columns == 0:
-        raise ValueError(f"{label} has no columns")
-    if values.dtype.kind in "biuf":
-        for k in range(table.n_columns if values.dtype.kind in "iu" else 0):
-            _check_integers(table.values[:, k], table.describe(k))
-        return table
-    if values.dtype.kind not in "OUST":
-        raise _refuse_type(label, f"{values.dtype} values")
-    if not isinstance(values, np.ndarray):
-        return _encode_in_dask(table)
-    cells = table.values.T.tolist()
-    return _assemble([_read_cells(cell, table.describe(k)) for k, cell in enumerate(cells)], label)
+def _is_finite(chunk: Table, start: int) -> bool:
+    return _engine.all_finite(chunk.floats())

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from kstat import _engine
-from kstat._data.reading import read_table
+from kstat._data.reading import Reader, Reads
+from kstat._data.schema import match
 from kstat._data.table import CHUNK_CELLS, Table
 from kstat._engine import engine_for
 from kstat._utils import Array, check_nan_policy
@@ -45,66 +46,81 @@ def missing_rows(table: Table, nan_policy: str) -> Array | None:
     return np.any(np.isnan(values), axis=1) if any(found) else None
 
 
-def _read_all(named: dict[str, Any], nan_policy: str, in_place: bool) -> list[Table]:
-    check_nan_policy(nan_policy)
-    tables = [read_table(data, label, in_place) for label, data in named.items()]
+def _most_missing(tables: Sequence[Table]) -> str:
+    counts = [_engine.to_host(np.isnan(table.values).sum(axis=0)) for table in tables]
+    table, count = max(zip(tables, counts, strict=True), key=lambda pair: pair[1].max())
+    share = "all" if count.max() == table.n_rows else f"{count.max():,}"
+    return f"{table.describe(int(count.argmax()))} is missing in {share} of them"
+
+
+def without_rows(tables: Sequence[Table], missing: Array | None, min_rows: int) -> list[Table]:
+    """Tables on the same rows, less the `missing` ones, with a note on which column misses most."""
+    first, kept = tables[0], list(tables)
+    if missing is not None and not first.keeps_missing:
+        kept = [t._replace(values=engine_for(missing).compress(t.values, ~missing)) for t in tables]
+        note = f"dropped {first.n_rows - kept[0].n_rows:,} of {first.n_rows:,} rows"
+        kept[0] = kept[0]._replace(notes=(*first.notes, f"{note}: {_most_missing(tables)}"))
+    if (count := kept[0].n_rows) < min_rows:
+        cause = (
+            f"; {kept[0].notes[-1]}. Leave it out, or pass nan_policy='keep'"
+            if count < first.n_rows
+            else ""
+        )
+        raise ValueError(
+            f"{first.label} has {count} row{'s' * (count != 1)}"
+            f"{' without missing cells' * bool(cause)}, but at least {min_rows} are needed{cause}"
+        )
+    return kept
+
+
+def _on_one_engine(tables: list[Table], nan_policy: str) -> list[Table]:
     if any(not isinstance(table.values, np.ndarray) for table in tables):
         engine = engine_for(*(table.values for table in tables))
         tables = [table._replace(values=engine.adopt(table.values)) for table in tables]
     return [t._replace(keeps_missing=True) for t in tables] if nan_policy == "keep" else tables
 
 
-def without_rows(table: Table, missing: Array | None, min_rows: int) -> Table:
-    if missing is None or table.keeps_missing:
-        kept = table
-    else:
-        kept = table._replace(values=engine_for(missing).compress(table.values, ~missing))
-    if kept.n_rows < min_rows:
-        after = " without missing cells" * (kept.n_rows < table.n_rows)
-        raise ValueError(
-            f"{table.label} has {kept.n_rows} row{'s' * (kept.n_rows != 1)}{after}, "
-            f"but at least {min_rows} are needed"
-        )
-    return kept
-
-
-def match_kinds(tables: list[Table]) -> list[Table]:
-    coded = tuple(sorted({k for table in tables for k in table.categorical}))
-    others = " or ".join(table.label for table in tables if table.categorical)
-    return [table.with_kinds(coded, others) for table in tables]
-
-
 def read_samples(
-    named: dict[str, Any], nan_policy: str, min_rows: int, *, in_place: bool = False
+    named: dict[str, Any],
+    nan_policy: str,
+    min_rows: int,
+    reads: Reads | None = None,
+    *,
+    in_place: bool = False,
 ) -> tuple[list[Table], int]:
-    """Samples of the same columns, and the number of rows omitted.
-
-    With `in_place` the rows stay with their engine. Otherwise they come to main memory.
-    """
-    tables = _read_all(named, nan_policy, in_place)
-    first = next((table for table in tables if table.names), tables[0])
-    if first.names or any(table.n_columns != first.n_columns for table in tables):
-        tables = [table.matched_to(first.names, first.n_columns, first.label) for table in tables]
-    if any(table.categorical for table in tables):
-        tables = match_kinds(tables)
+    """Samples of the same columns, and the number of rows omitted. See `Reader` for the options."""
+    check_nan_policy(nan_policy)
+    reader = Reader(reads, in_place)
+    tables = match(
+        _on_one_engine([reader(data, label) for label, data in named.items()], nan_policy)
+    )
     kept, omitted = [], 0
-    for table in tables:
-        kept.append(without_rows(table, missing_rows(table, nan_policy), min_rows))
+    for table in map(reader.without_unread, tables):
+        kept += without_rows([table], missing_rows(table, nan_policy), min_rows)
         omitted += len(table.values) - len(kept[-1].values)
     return kept, omitted
 
 
 def read_variables(
-    named: dict[str, Any], nan_policy: str, min_rows: int, *, in_place: bool = False
+    named: dict[str, Any],
+    nan_policy: str,
+    min_rows: int,
+    reads: Sequence[Reads | None] = (),
+    *,
+    in_place: bool = False,
 ) -> tuple[list[Table], int]:
     """Variables measured on the same rows, and the number of rows omitted."""
-    tables = _read_all(named, nan_policy, in_place)
+    check_nan_policy(nan_policy)
+    tables = []
+    for (label, data), own in zip(named.items(), [*reads, *[None] * len(named)], strict=False):
+        reader = Reader(own, in_place)
+        tables.append(reader.without_unread(reader(data, label)))
     if len({table.n_rows for table in tables}) > 1:
         counts = ", ".join(f"{table.label} has {table.n_rows:,}" for table in tables)
         raise ValueError(f"the variables must have the same number of rows, but {counts}")
+    tables = _on_one_engine(tables, nan_policy)
     flags = [rows for table in tables if (rows := missing_rows(table, nan_policy)) is not None]
-    missing = functools.reduce(np.logical_or, flags) if flags else None
-    kept = [without_rows(table, missing, min_rows) for table in tables]
+    kept = without_rows(tables, functools.reduce(np.logical_or, flags) if flags else None, min_rows)
     return kept, tables[0].n_rows - kept[0].n_rows
 
 

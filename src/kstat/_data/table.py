@@ -19,7 +19,8 @@ class Table(NamedTuple):
     """One checked sample.
 
     `values` is 2-D and may be the user's own array, of any real dtype: never write to it. A
-    categorical column holds a 52-bit hash of each label, so batches need no shared dictionary.
+    categorical column holds a 52-bit hash of each label, and a column of vectors spans
+    several columns of `values`, which repeat its name.
     A missing cell is NaN, and occurs only if `keeps_missing`. Only a caller that asks for them
     meets the arrays of another engine here.
     """
@@ -29,6 +30,9 @@ class Table(NamedTuple):
     names: tuple[Hashable, ...] | None = None
     categorical: tuple[int, ...] = ()
     keeps_missing: bool = False
+    vectors: tuple[tuple[int, int], ...] = ()  # the start and stop of each column of vectors
+    notes: tuple[str, ...] = ()  # on what reading left out
+    needs_double: bool = False  # float32 arithmetic would decide the result
 
     @property
     def n_rows(self) -> int:
@@ -42,10 +46,10 @@ class Table(NamedTuple):
         """The values in the precision that they are computed in."""
         values = self.values
         if isinstance(values, np.ndarray):
-            if values.dtype in _FLOATS and values.flags.aligned:
+            if values.dtype in _FLOATS[: 2 - self.needs_double] and values.flags.aligned:
                 return values
             require_memory(8.0 * values.size, f"{self.label} as floating-point numbers")
-        single = values.dtype.kind == "f" and values.dtype.itemsize <= 4
+        single = values.dtype.kind == "f" and values.dtype.itemsize <= 4 and not self.needs_double
         return values.astype(np.float32 if single else np.float64)
 
     def to_host(self) -> "Table":
@@ -71,61 +75,52 @@ class Table(NamedTuple):
         return engine_for(self.values).add_up(function, jobs, count, label)
 
     def columns(self, positions: Sequence[int]) -> "Table":
+        """A vector stays one if all its components are taken, in order."""
         positions = list(positions)
-        if positions == list(range(self.n_columns)):
+        if len(positions) == self.n_columns and positions == list(range(self.n_columns)):
             return self
+        coded, widths = set(self.categorical), {a: b - a for a, b in self.vectors}
         return self._replace(
             values=self.values[:, positions],
             names=self.names and tuple(self.names[k] for k in positions),
-            categorical=tuple(at for at, k in enumerate(positions) if k in self.categorical),
+            categorical=tuple(at for at, k in enumerate(positions) if k in coded),
+            vectors=tuple(
+                (at, at + widths[k])
+                for at, k in enumerate(positions)
+                if k in widths and positions[at : at + widths[k]] == [*range(k, k + widths[k])]
+            ),
         )
 
+    def column_spans(self) -> list[range]:
+        """The positions in `values` of each column as the user sees it."""
+        inner = {k for a, b in self.vectors for k in range(a + 1, b)}
+        starts = [k for k in range(self.n_columns) if k not in inner]
+        return [*map(range, starts, [*starts[1:], self.n_columns])]
+
     def describe(self, column: int) -> str:
-        if self.names is None and self.n_columns == 1:
+        if self.names is None and (self.n_columns == 1 or self.vectors):
             return self.label
         return f"column {self.names[column] if self.names else column!r} of {self.label}"
 
     def locate(self, columns: Sequence[Hashable]) -> list[int]:
-        """Positions of columns given by name or, failing that, by position."""
-        found = []
+        """Positions in `values` of columns given by name or, if no name is a number, by place."""
+        if not columns:
+            return []
+        found: list[int] = []
+        spans = self.column_spans()
+        named = {self.names[span[0]]: span for span in spans} if self.names else {}
+        numbered = any(isinstance(name, int) for name in named)
         for column in columns:
-            if self.names is not None and column in self.names:
-                found.append(self.names.index(column))
-            elif isinstance(column, int) and -self.n_columns <= column < self.n_columns:
-                found.append(column % self.n_columns)
+            if column in named:
+                found += named[column]
+            elif isinstance(column, int) and -len(spans) <= column < (
+                0 if numbered else len(spans)
+            ):
+                found += spans[column]
             else:
-                known = list(self.names) if self.names else f"0 to {self.n_columns - 1}"
+                known = list(named) or f"0 to {len(spans) - 1}"
                 raise ValueError(f"{self.label} has no column {column!r}; its columns are {known}")
         return found
-
-    def matched_to(self, names: tuple[Hashable, ...] | None, n_columns: int, other: str) -> "Table":
-        """The table with its columns in the order of another's, by name if both have names."""
-        if names is None or self.names is None or names == self.names:
-            if self.n_columns != n_columns:
-                raise ValueError(
-                    f"{self.label} has shape {self.values.shape}, but {other} has {n_columns} "
-                    f"column{'s' * (n_columns != 1)}; pass the same columns in both"
-                )
-            return self if self.names else self._replace(names=names)
-        if set(names) != set(self.names):
-            raise ValueError(
-                f"{self.label} and {other} have different columns: "
-                f"only {self.label} has {[name for name in self.names if name not in names]}, "
-                f"only {other} has {[name for name in names if name not in self.names]}. "
-                "Select or rename them, or pass arrays to match by position"
-            )
-        return self.columns([self.names.index(name) for name in names])
-
-    def with_kinds(self, categorical: tuple[int, ...], other: str) -> "Table":
-        """With another's categorical columns. One that is wholly missing has no kind of its own."""
-        for k in set(self.categorical) ^ set(categorical):
-            if not np.isnan(self.values[:, k]).all():
-                here, there = ("numeric", "categorical")[:: 1 if k in categorical else -1]
-                raise TypeError(
-                    f"{self.describe(k)} is {here}, but {there} in {other}; "
-                    "give it one type in both"
-                )
-        return self if categorical == self.categorical else self._replace(categorical=categorical)
 
 
 def _table(fields: Any, values: Array) -> Table:

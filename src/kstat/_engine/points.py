@@ -25,6 +25,7 @@ FORMULAS = (
     "indicator",
     "sinc",
     "sine_ratio",
+    "real_power",
 )
 
 

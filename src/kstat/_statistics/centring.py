@@ -126,6 +126,12 @@ def roughly_centred(points: Points) -> tuple[Points, float]:
     n = len(points)
     landmarks = np.arange(min(n, LANDMARKS)) * n // min(n, LANDMARKS)
     means = _engine.moments(points[landmarks], [Moment()], points)[0] / len(landmarks)
+    # A huge cell among the landmarks would spoil the centring of every row.
+    middle = np.sort(means[landmarks])[len(landmarks) // 2]
+    gaps = np.abs(means[landmarks] - middle)
+    if (odd := gaps > max(1e3 * np.sort(gaps)[len(gaps) // 2], 10 * abs(middle))).any():
+        landmarks = landmarks[~odd]
+        means = _engine.moments(points[landmarks], [Moment()], points)[0] / len(landmarks)
     size = float(np.abs(means).mean())
     return points.minus_offsets(means - means[landmarks].mean() / 2), size
 
@@ -143,7 +149,7 @@ def u_centre(block: Array) -> tuple[Array, Array]:
 
 def _summarise_whole(points: Points, cubes: bool) -> tuple[Centred, Array]:
     block = _engine.matrix(points, points)[0]
-    n, own = len(block), block.diagonal().copy()
+    n, own = len(block), np.sort(block.diagonal())[len(block) // 2]  # which no outlier moves
     u, powers = u_centre(block)
     means = ((n - 2) * u + u.sum() + own) / n
     rough = (means - means.sum() / (2 * n)).astype(points.dtype)
@@ -152,7 +158,7 @@ def _summarise_whole(points: Points, cubes: bool) -> tuple[Centred, Array]:
     square_sum, cube_sum = float(powers[0].sum()), float(powers[1].sum()) if cubes else math.nan
     uncentred = square_sum + 2 * n * float(np.einsum("i,i->", u, u))
     size = float(np.abs(means).sum()) / n + math.sqrt(uncentred) / n
-    square_sum = _above_noise(square_sum, uncentred, rounding(points) * size * n)
+    square_sum = _above_noise(square_sum, 0.0, rounding(points) * size * n)
     fields = u, square_sum, cube_sum, powers[0], size, block
     return Centred(points.minus_offsets(rough), *fields), block
 

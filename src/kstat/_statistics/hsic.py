@@ -37,6 +37,9 @@ def exact_hsic(variables: Sequence[Points], unbiased: bool) -> float:
 
 
 def exact_cka(variables: Sequence[Points], unbiased: bool) -> float:
+    if len(variables[0]) < 4:  # too few to U-centre
+        a, b = variables
+        return alignment(*(exact_hsic(pair, False) for pair in ((a, b), (a, a), (b, b))))
     (left, right), gamma = centre(*variables, cubes=False)
     products = [gamma, left.square_sum, right.square_sum]
     if not unbiased:

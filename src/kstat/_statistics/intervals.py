@@ -32,6 +32,7 @@ class Spread(NamedTuple):
     pairs: float  # that from pairs of rows, which does not
     skewness: float  # of the second
     freedom: float  # the degrees of freedom in these estimates
+    one_row: float = 0.0  # how far one more odd row could move the distance
 
     @property
     def standard_error(self) -> float:
@@ -42,9 +43,14 @@ class Spread(NamedTuple):
 
         The variance and skewness grow with the true value, as those of a noncentral χ² do.
         """
+        # A rare kind of row that a sample happens to lack shows no spread. As in Wilson's interval
+        # for a count of 0, z² such rows could have been expected.
+        unseen = (math.sqrt(max(estimate, 0.0)) + float(ndtri(tail)) ** 2 * self.one_row) ** 2
         unit = self.standard_error
         if unit <= 1e-12 * abs(estimate) or not unit:
-            return ConfidenceInterval(max(estimate, 0.0), max(estimate, 0.0))
+            return ConfidenceInterval(
+                max(estimate, 0.0), unseen if self.one_row else max(estimate, 0.0)
+            )
         estimate, rows, pairs = estimate / unit, self.rows / unit, self.pairs / unit
         # The variance along the difference. A faint one has no direction, and gets a typical value.
         typical = pairs * self.skewness / 4
@@ -67,7 +73,8 @@ class Spread(NamedTuple):
 
         # An estimate too low for any true value would leave the interval empty.
         floor = quantile(0.0, -deviate / 2)
-        return ConfidenceInterval(limit(estimate, deviate), limit(max(estimate, floor), -deviate))
+        high = max(limit(max(estimate, floor), -deviate), unseen)
+        return ConfidenceInterval(limit(estimate, deviate), high)
 
 
 def spread_of_sum(a: Spread | None, b: Spread | None) -> Spread | None:
@@ -76,7 +83,7 @@ def spread_of_sum(a: Spread | None, b: Spread | None) -> Spread | None:
     pairs = math.hypot(a.pairs, b.pairs)
     skewness = sum(one.skewness * (one.pairs / (pairs or 1.0)) ** 3 for one in (a, b))
     freedom = max(a, b, key=lambda one: one.standard_error).freedom
-    return Spread(math.hypot(a.rows, b.rows), pairs, skewness, freedom)
+    return Spread(math.hypot(a.rows, b.rows), pairs, skewness, freedom, max(a.one_row, b.one_row))
 
 
 def normal_interval(estimate: float, standard_error: float, tail: float) -> ConfidenceInterval:
@@ -110,13 +117,16 @@ def bin_spread(sums: Array, bins: Bins) -> Spread | None:
     errors = effects[:, groups] + means[groups][:, groups] / 2
     errors = sums - (errors + errors.T) * np.outer(sizes, sizes)
     np.fill_diagonal(errors, 0)
+    # An odd row's squared distance from the rest shows in its pair with another, or in its row.
+    paired, lone = float(np.abs(errors).max()), 2 * float(np.abs(effects * sizes[:, None]).max())
+    one_row = math.sqrt(paired if paired > 1e-6 * lone else lone) / float(rows.min())
     cells = np.outer(counts, counts) - np.diag(counts / sizes[starts])
     freedom = np.outer(counts - 1, counts - 1) - np.diag(counts + 1)
     errors *= (weights * np.sqrt(cells / freedom))[groups][:, groups]
     influence = 2 * (effects * (weights * pairs / rows[:, None])[groups]).sum(axis=1)
     unit = float(max(np.abs(errors).max(), np.abs(influence).max()))  # keeps the squares in range
     if not unit:
-        return Spread(0.0, 0.0, 0.0, 1.0)
+        return Spread(0.0, 0.0, 0.0, 1.0, one_row)
     errors /= unit
     row_squares = np.einsum("ij,ij->i", errors, errors)
     by_group = np.add.reduceat(sizes * (influence / unit) ** 2, starts) * rows / (counts - 1)
@@ -126,4 +136,5 @@ def bin_spread(sums: Array, bins: Bins) -> Spread | None:
         pairs=unit * math.sqrt(by_pairs),
         skewness=_skewness(errors, row_squares) if by_pairs else 0.0,
         freedom=float(jackknife**2 / (by_group**2 / (counts - 1)).sum()) if jackknife else 1.0,
+        one_row=one_row,
     )

@@ -13,4 +13,4 @@ from kstat._utils.checks import (
     is_unbiased,
 )
 from kstat._utils.machine import require_memory
-from kstat._utils.options import NO_BAR, progress_bar, thread_count
+from kstat._utils.options import NO_BAR, interruptible, progress_bar, thread_count

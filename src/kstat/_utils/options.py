@@ -3,14 +3,17 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from kstat._ext import parallel
 from kstat._utils.checks import check_count, check_flag
 from kstat._utils.machine import container_limits
+from kstat._utils.python_threads import python_thread_limit
 
 MAX_THREADS = 1024
+INTERRUPTIBLE_ROWS = 2**20
 
 
 class Settings(NamedTuple):
@@ -64,8 +67,7 @@ def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = parallel.openmp_threads()
     if not limit:
-        asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-        limit = int(asked) if asked.isdigit() and int(asked) else MAX_THREADS
+        limit = python_thread_limit()
     return int(min(cores or 1, limit, container_limits()[0]))
 
 
@@ -89,3 +91,14 @@ def _shown_bar(label: str) -> Iterator[Callable[[float], None]]:
 
         yield report
         report(1.0)
+
+
+def interruptible(function: Callable[..., Any], array: Any, **keywords: Any) -> Any:
+    """A NumPy sort that Ctrl-C need not wait for: a long one runs on a thread of its own."""
+    if len(array) < INTERRUPTIBLE_ROWS:
+        return function(array, **keywords)
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(function, array, **keywords).result()
+    finally:
+        pool.shutdown(wait=False)

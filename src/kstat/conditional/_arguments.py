@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kstat._data import Table, read_variables
-from kstat.kernels._choice import one_each, split
+from kstat.kernels._choice import columns_each_reads, one_each, split
 from kstat.methods import Method, Nystrom
 from kstat.methods._choice import BY_NAME
 
@@ -14,10 +14,13 @@ def _has_no_columns(z: Any) -> bool:
     return z is None or shape == (0,) or shape[1:] == (0,)
 
 
-def read_triple(x: Any, y: Any, z: Any, nan_policy: str, min_rows: int) -> tuple[list[Table], int]:
+def read_triple(
+    x: Any, y: Any, z: Any, nan_policy: str, min_rows: int, kernel: Any = None
+) -> tuple[list[Table], int]:
     """Three tables, or two if z is None or has no columns; and the number of rows omitted."""
     named = {"x": x, "y": y} if _has_no_columns(z) else {"x": x, "y": y, "z": z}
-    tables, omitted = read_variables(named, nan_policy, min_rows)
+    # The regression takes every column of z, whatever its kernel reads.
+    tables, omitted = read_variables(named, nan_policy, min_rows, columns_each_reads(kernel, 2)[:2])
     # A table without columns often has no rows either.
     if len(named) == 2 and z is not None and len(z) not in (0, n := tables[0].n_rows + omitted):
         raise ValueError(

@@ -158,7 +158,7 @@ def conditional_hsic(
     normalized = check_flag("normalized", normalized)
     if ridge < MIN_RIDGE:
         raise ValueError(f"ridge must be at least {MIN_RIDGE}, or rounding decides; not {ridge}")
-    tables, _ = read_triple(x, y, z, nan_policy, 2)
+    tables, _ = read_triple(x, y, z, nan_policy, 2, kernel)
     n, conditions = tables[0].n_rows, len(tables) == 3
     kernels = fit_each(split_kernels(kernel, tables, conditions)[: len(tables)], tables)
     tables = [t._replace(values=t.floats().astype(np.float64, copy=False)) for t in tables]

@@ -175,7 +175,7 @@ def conditional_test(
     (True, True)
     """
     plan, rng = Plan.read(method, null), generator(rng)
-    tables, omitted = read_triple(x, y, z, nan_policy, 4)
+    tables, omitted = read_triple(x, y, z, nan_policy, 4, kernel)
     needs_z = len(tables) == 3 and not is_constant(tables[2])
     kernels = split_kernels(kernel, tables, needs_z)
     if not needs_z:

@@ -19,7 +19,13 @@ from kstat._statistics.hsic import exact_hsic
 from kstat._utils import Array, check_count, check_positive, generator
 from kstat.embedding._coordinates import Coordinates, centred_coordinates
 from kstat.embedding._mean import KernelMean, own_copy, values_on
-from kstat.kernels._choice import KernelChoice, centred_each, check_readable, fit_each
+from kstat.kernels._choice import (
+    KernelChoice,
+    centred_each,
+    check_readable,
+    columns_each_reads,
+    fit_each,
+)
 
 TOLERANCE = 1e-11
 RESOLVED = 1e-6  # singular values come from their squares, which round at about this one's square
@@ -89,7 +95,7 @@ class CrossCovariance:
         self._ridge = check_positive("ridge", ridge)
         self._rank = check_count("rank", rank, 1, MAX_RANK)
         named = {"x": x, "y": y} if given is None else {"x": x, "y": y, "given": given}
-        tables, _ = read_variables(named, nan_policy, 2)
+        tables, _ = read_variables(named, nan_policy, 2, columns_each_reads(kernel, len(named)))
         self.kernel = fit_each(kernel, tables)
         for settled, table in zip(self.kernel, tables, strict=True):
             check_readable(settled, table)

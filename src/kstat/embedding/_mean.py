@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from kstat._data import Table, pool, read_samples, read_variables
+from kstat._data import Schema, Table, match_kinds, pool, read_samples, read_variables
 from kstat._engine import times
 from kstat._utils import Array, require_memory
 from kstat.kernels import Kernel
-from kstat.kernels._choice import centred_points, check_readable, fit_kernel
+from kstat.kernels._choice import (
+    centred_points,
+    check_readable,
+    columns_read,
+    fit_kernel,
+    reads_alike,
+)
+from kstat.kernels._columns import check_numbers
 
 
 def own_copy(table: Table, dtype: Any = None) -> Table:
@@ -39,6 +46,7 @@ def values_on(function: Any, table: Table, name: str) -> Array:
         return function._at(table)
     if not callable(function):
         raise TypeError(f"{name} must be a KernelMean or a function, not {type(function).__name__}")
+    check_numbers(table, name)
     rows = table.floats().view()
     rows.flags.writeable = False
     named = {f"{name}({table.label})": function(rows), table.label: np.zeros(len(rows))}
@@ -47,8 +55,7 @@ def values_on(function: Any, table: Table, name: str) -> Array:
 
 def _alike(first: Table, second: Table) -> list[Table]:
     """Two tables with the same columns, precision and reading of missing cells."""
-    second = second.matched_to(first.names, first.n_columns, first.label)
-    tables = [first, second.with_kinds(first.categorical, first.label)]
+    tables = match_kinds([first, Schema.of(first).arrange(second, first.label)])
     dtype = np.result_type(*(table.floats() for table in tables))
     keeps = first.keeps_missing or second.keeps_missing
     return [
@@ -95,7 +102,7 @@ class KernelMean:
         nan_policy: str = "raise",
     ) -> None:
         named = {"x": x} if weights is None else {"x": x, "weights": weights}
-        (table, *given), _ = read_variables(named, nan_policy, 1)
+        (table, *given), _ = read_variables(named, nan_policy, 1, [columns_read(kernel)])
         weights = one_column(given[0]) if given else np.full(table.n_rows, 1 / table.n_rows)
         self._kernel, self._table, self._weights = (
             fit_kernel(kernel, [table]),
@@ -130,7 +137,9 @@ class KernelMean:
         """
         policy = nan_policy or ("keep" if self._table.keeps_missing else "raise")
         points = [points] if isinstance(points, (numbers.Real, str)) else points
-        (table,), _ = read_samples({"points": points}, "keep" if policy == "omit" else policy, 0)
+        (table,), _ = read_samples(
+            {"points": points}, "keep" if policy == "omit" else policy, 0, self._kernel._reads
+        )
         if policy != "omit":
             return self._at(table)
         whole = np.flatnonzero(~np.isnan(table.floats()).any(axis=1))
@@ -147,6 +156,11 @@ class KernelMean:
     def _check_same_space(self, other: "KernelMean") -> None:
         if not isinstance(other, KernelMean):
             raise TypeError(f"other must be a KernelMean, not {type(other).__name__}")
+        if other._kernel == self._kernel and not reads_alike(self._kernel, other._kernel):
+            raise ValueError(
+                f"{self._kernel!r} goes by the order of the columns, which differs between the two "
+                "functions; build the second with kernel=first.kernel"
+            )
         if other._kernel != self._kernel:
             raise ValueError(
                 f"the functions have different kernels, {self._kernel!r} and {other._kernel!r}; "
@@ -224,7 +238,7 @@ def witness(
     >>> np.sign(kstat.embedding.witness(x, 2 * y)([-4, 0, 4]))
     array([-1.,  1., -1.])
     """
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 1)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 1, columns_read(kernel))
     fitted = fit_kernel(kernel, samples)
     first, second = (
         KernelMean._of(fitted, sample, np.full(sample.n_rows, 1 / sample.n_rows))

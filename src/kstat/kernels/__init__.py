@@ -11,6 +11,7 @@ from kstat.kernels._aggregate import Aggregate
 from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
 from kstat.kernels._circle import CircleQuadratic, Cosine, Dirichlet, Fejer, Fourier, Poisson
+from kstat.kernels._precomputed import Precomputed
 from kstat.kernels._radial import (
     Distance,
     Gaussian,
@@ -42,6 +43,7 @@ __all__ = [
     "Matern",
     "Poisson",
     "Polynomial",
+    "Precomputed",
     "Radial",
     "RationalQuadratic",
     "Sinc",

@@ -15,9 +15,9 @@ from kstat import _engine
 from kstat._data import Table
 from kstat._utils import Array
 from kstat.kernels._aggregate import Aggregate
-from kstat.kernels._auto import MEDIAN_ROWS, Auto
+from kstat.kernels._auto import Auto
 from kstat.kernels._base import Kernel
-from kstat.kernels._rows import fitting_rows, invariant_keys, representative_rows
+from kstat.kernels._rows import fitting_rows
 from kstat.kernels._scores import Scores
 
 LINEAR_SCORES = 2.0  # the 2% of a column beyond this on each side are pulled in, as outliers
@@ -41,7 +41,7 @@ def _straighten(fitted: Scores) -> Scores:
         low = start + max(int((scores <= -LINEAR_SCORES).sum()) - 1, 0)
         high = min(start + int((scores < LINEAR_SCORES).sum()), stop - 1)
         kept.append(sorted({low, high}))
-        if low < high:
+        if fitted.scores[low] < fitted.scores[high]:
             rise = fitted.scores[high] - fitted.scores[low]
             tails[column, 1] = (fitted.knots[high] - fitted.knots[low]) / rise
     places = np.concatenate(kept)
@@ -73,9 +73,9 @@ def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
     if layout.scores is not None:
         layout = dataclasses.replace(layout, scores=_straighten(layout.scores))
     sample = sample._replace(values=sample.floats())
-    if sample.n_rows > MEDIAN_ROWS:
-        sample = sample.rows(representative_rows(invariant_keys(sample, layout.coded), MEDIAN_ROWS))
-    pairs = _engine.positive_pairs(layout.squared_distances(sample).astype(np.float64))
+    pairs = _engine.positive_pairs(
+        layout.squared_distances(layout.typical_rows(sample)).astype(np.float64)
+    )
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
         return Aggregate(default)  # with one distance, all bandwidths make the same test
     reaches = _reaches(sum(table.n_rows for table in tables), paired)

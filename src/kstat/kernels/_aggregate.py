@@ -67,6 +67,10 @@ class Aggregate(Kernel):
     def _members(self) -> tuple[Kernel, ...]:
         return self.kernels
 
+    @property
+    def _parts(self) -> tuple[Kernel, ...]:
+        return self.kernels
+
     def on(self, columns: Columns) -> Kernel:
         return Aggregate(*(kernel.on(columns) for kernel in self.kernels))
 

@@ -5,58 +5,17 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from kstat._data import Table
-from kstat._engine import Operation, Points
+from kstat._engine import Points
 from kstat._utils import check_positive, column_tuple
-from kstat.kernels._base import Kernel
+from kstat.kernels._base import FITTED_ON, WIDEST, Kernel
+from kstat.kernels._layout import MISMATCH, Layout, note_on_labels
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import (
-    comparable_codes,
     fitting_rows,
-    invariant_keys,
     median_distance,
-    representative_rows,
 )
-from kstat.kernels._scores import Scores
 from kstat.kernels._traits import FULL_SPECTRUM
-
-MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
-MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """The columns that `Auto` was fitted on."""
-
-    names: tuple[Hashable, ...] | None
-    numeric: tuple[int, ...]
-    coded: tuple[int, ...]
-    labelled: tuple[int, ...]  # the coded columns that held strings or categories
-    scores: Scores | None
-
-    def match(self, table: Table) -> Table:
-        width, other = len(self.numeric) + len(self.coded), "the data that the kernel was fitted on"
-        return table.matched_to(self.names, width, other).with_kinds(self.labelled, other)
-
-    def squared_distances(
-        self, table: Table, scale: float = 1.0, *, smooth: bool = False
-    ) -> Points:
-        """scale² times the squared distance between rows."""
-        table = self.match(table)
-        parts = []
-        if self.scores is not None:
-            values = table.floats()
-            scores = self.scores(values, self.numeric)
-            if table.keeps_missing:
-                missing = np.isnan(values[:, list(self.numeric)]).astype(scores.dtype)
-                scores = np.concatenate([scores, missing * math.sqrt(MISMATCH)], axis=1)
-            parts.append(Points.metric(Operation.SQUARED, scores, scale, smooth=smooth))
-        if self.coded:
-            codes = comparable_codes(table.columns(self.coded))
-            parts.append(Points.metric(Operation.MISMATCH, codes, MISMATCH * scale**2))
-        return parts[0] if len(parts) == 1 else parts[0] + parts[1]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -66,6 +25,9 @@ class Auto(Kernel):
     Each numeric column is replaced by the normal scores of its pooled mid-ranks, scaled to unit
     variance. A mismatch in a categorical column adds 2 to the squared distance r². The kernel is
     exp(−r²/2σ²), with σ the median nonzero distance.
+
+    A column of vectors is one variable, scaled as a whole. A column of labels that nearly all
+    differ, such as IDs or free text, is left out, and the result's `notes` say so.
 
     A fitted `Auto` keeps the map as knots, so it applies to new rows: values beyond the knots stay
     distinct, an unseen category is a mismatch, and a constant column counts once it moves. Under
@@ -96,12 +58,32 @@ class Auto(Kernel):
     def _is_fitted(self) -> bool:
         return self.layout is not None and self.bandwidth is not None
 
+    def _may_round(self, table: Table) -> bool:
+        return (self.bandwidth or 0.0) > WIDEST * math.sqrt(MISMATCH * table.n_columns)
+
     @property
     def _n_columns(self) -> int:
-        return len(self.layout.numeric) + len(self.layout.coded) if self.layout else 0
+        return self.layout.schema.width if self.layout else 0
 
     def _coded_columns(self, table: Table) -> set[int]:
-        return {*table.categorical, *table.locate(self.categorical)}
+        if self.layout is None or self.layout.names is None or table.names is None:
+            return {*table.categorical, *table.locate(self.categorical)}
+        coded = {*self.layout.coded, *self.layout.uninformative} - {*self.layout.unknown}
+        names = {self.layout.names[k] for k in coded}
+        return {*table.categorical, *(k for k, name in enumerate(table.names) if name in names)}
+
+    @property
+    def _is_blind(self) -> bool:
+        layout = self.layout
+        return layout is not None and len(layout.uninformative) == layout.schema.width
+
+    def _notes(self, table: Table) -> list[str]:
+        if (layout := self.layout) is None or not (
+            odd := layout.uninformative + layout.mostly_unique
+        ):
+            return []
+        table = layout.schema.arrange(table.rows(slice(0)), FITTED_ON)
+        return [note_on_labels(table.describe(k), k in layout.uninformative) for k in odd]
 
     def _for_variable(self, foreign: set[Hashable]) -> Kernel:
         marked = [column for column in self.categorical if column not in foreign]
@@ -119,16 +101,14 @@ class Auto(Kernel):
             return self
         sample = fitting_rows(tables)
         sample = sample._replace(values=sample.floats())
-        coded = tuple(sorted(self._coded_columns(sample)))
-        numeric = tuple(k for k in range(sample.n_columns) if k not in coded)
-        scores = Scores.fit(sample, tables, numeric) if numeric else None
-        layout = Layout(sample.names, numeric, coded, sample.categorical, scores)
-        bandwidth = self.bandwidth
+        layout, bandwidth = (
+            Layout.fit(sample, tables, {*sample.locate(self.categorical)}),
+            self.bandwidth,
+        )
         if bandwidth is None:
-            if sample.n_rows > MEDIAN_ROWS:
-                keys = invariant_keys(sample, coded)
-                sample = sample.rows(representative_rows(keys, MEDIAN_ROWS))
-            bandwidth = median_distance(tables, sample, layout.squared_distances)
+            bandwidth = median_distance(
+                tables, layout.typical_rows(sample), layout.squared_distances
+            )
         return Auto(categorical=self.categorical, bandwidth=bandwidth, layout=layout)
 
     def _embed(self, table: Table) -> Points:
@@ -142,8 +122,10 @@ class Auto(Kernel):
         shown = [f"categorical={list(self.categorical)}"] * bool(self.categorical)
         if self.bandwidth is not None:
             shown.append(f"bandwidth={self.bandwidth:.6g}")
-        if self.layout is not None:
-            shown.append(
-                f"<{len(self.layout.numeric)} numeric, {len(self.layout.coded)} categorical>"
-            )
+        if (layout := self.layout) is not None:
+            n_coded = len(layout.coded) - len(layout.unknown)
+            kinds = f"{len(layout.numeric)} numeric, {n_coded} categorical"
+            others = {"vector": layout.vectors, "ignored": layout.uninformative}
+            kinds += "".join(f", {len(some)} {kind}" for kind, some in others.items() if some)
+            shown.append(f"<{kinds}>")
         return f"Auto({', '.join(shown)})"

@@ -1,18 +1,22 @@
 """What every kernel can do, and the kernels made of other kernels."""
 
+import copy
 import dataclasses
 import math
 import numbers
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from kstat._data import Table, label_samples, read_samples
+from kstat._data import Reads, Schema, Table, label_samples, read_samples
 from kstat._engine import Points
-from kstat._utils import Array, check_positive, column_tuple
+from kstat._utils import check_positive, column_tuple
 from kstat._utils.checks import Columns
 from kstat.kernels._traits import Traits, combined_traits
+
+FITTED_ON = "the data that the kernel was fitted on"
+GLANCED_ROWS = 8
+WIDEST = 10.0  # times the gaps between rows: a bandwidth that leaves float32 digits to spare
+MAX_DEPTH = 32  # of a chain of sums or products; a longer one is regrouped, to spare the stack
 
 
 class Kernel:
@@ -26,7 +30,8 @@ class Kernel:
     def fit(self, *samples: Any, nan_policy: str = "raise") -> "Kernel":
         """The kernel with everything that it takes from data settled on the pooled samples.
 
-        Fitting a fitted kernel changes nothing.
+        Fitting a fitted kernel changes nothing. One that goes by the order of the columns keeps
+        their names, and finds them in any later table.
 
         Examples
         --------
@@ -35,7 +40,8 @@ class Kernel:
         """
         if not samples:
             raise TypeError("fit needs at least one sample")
-        return self._fit(read_samples(label_samples(samples), nan_policy, 1, in_place=True)[0])
+        named = label_samples(samples)
+        return self._fit(read_samples(named, nan_policy, 1, self._reads, in_place=True)[0])
 
     def on(self, columns: Columns) -> "Kernel":
         """The kernel on some columns only, given by name or position."""
@@ -51,6 +57,11 @@ class Kernel:
     _is_plain_gaussian: ClassVar[bool] = False  # of the raw cells, in one metric
     _reads_ranks: ClassVar[bool] = False  # only, so its features are standard scores
     _distance_power: ClassVar[int] = 0  # p, if it is exp(−c·(a distance/bandwidth)^p)
+    _schema: Schema | None = None  # of the columns that it was fitted on, if their order matters
+
+    @property
+    def _goes_by_order(self) -> bool:
+        return False
 
     @property
     def _parts(self) -> tuple["Kernel", ...]:
@@ -75,14 +86,14 @@ class Kernel:
         """Known to be, by a modest number, on any finite rows."""
         return bool(self._parts) and all(part._is_bounded for part in self._parts)
 
+    def _may_round(self, table: Table) -> bool:
+        """False if a glance shows that its values differ by far more than their rounding."""
+        return not self._parts or any(part._may_round(table) for part in self._parts)
+
     @property
     def _n_columns(self) -> int:
         """The number that it demands, or 0."""
         return 0
-
-    @property
-    def _reads_by_position(self) -> bool:
-        return any(part._reads_by_position for part in self._parts)
 
     def _coded_columns(self, table: Table) -> set[int]:
         """Those that it takes for categories."""
@@ -96,8 +107,47 @@ class Kernel:
         """The kernel of one numeric column, the columns of categories, and 1 − k of a mismatch."""
         return self, set(table.categorical), -math.expm1(-0.5)
 
+    def _columns_read(self, table: Table) -> set[int]:
+        parts = self._parts
+        return (
+            {k for part in parts for k in part._columns_read(table)}
+            if parts
+            else {*range(table.n_columns)}
+        )
+
+    @property
+    def _reads(self) -> Reads | None:
+        """For a `Reader`: None if it reads every column."""
+        selects = self._parts and all(part._reads for part in self._parts)
+        return self._columns_read if selects else None
+
+    def _notes(self, table: Table) -> list[str]:
+        """On the columns that it cannot judge."""
+        return [note for part in self._parts for note in part._notes(table)]
+
+    @property
+    def _is_blind(self) -> bool:
+        """Whether no column that it reads could show anything."""
+        return bool(self._parts) and all(part._is_blind for part in self._parts)
+
+    @property
+    def _schemas(self) -> tuple[Schema | None, ...]:
+        """Of the parts that go by the order of the columns. Equality does not compare these."""
+        own = (self._schema,) * self._goes_by_order
+        return sum((part._schemas for part in self._parts), own)
+
+    def _bound_to(self, table: Table) -> Self:
+        if self._schema is not None or table.names is None or not self._goes_by_order:
+            return self
+        bound = copy.copy(self)
+        bound._set(_schema=Schema.of(table))
+        return bound
+
+    def _arranged(self, table: Table) -> Table:
+        return table if self._schema is None else self._schema.arrange(table, FITTED_ON)
+
     def _fit(self, tables: Sequence[Table]) -> "Kernel":
-        return self
+        return self._bound_to(tables[0])
 
     def _embed(self, table: Table) -> Points:
         """The rows as the engines read them. The kernel must be settled."""
@@ -112,40 +162,18 @@ class Kernel:
             object.__setattr__(self, name, value)
 
     def __add__(self, other: "Kernel") -> "Kernel":
-        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+        return Sum._of(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
         if isinstance(other, Kernel):
-            return Product(self, other)
+            return Product._of(self, other)
         return Scaled(self, other) if isinstance(other, numbers.Real) else NotImplemented
 
     __rmul__ = __mul__
 
-
-def numeric_values(table: Table, kernel: Kernel) -> Array:
-    """The table for a kernel that knows neither categories nor missing cells."""
-    name = type(kernel).__name__.lstrip("_")
-    if table.categorical:
-        raise TypeError(
-            f"{table.describe(table.categorical[0])} is categorical, but {name} needs numbers; "
-            f"use the default kernel, or {name}().on(numeric) * Delta().on(categorical)"
-        )
-    values = table.floats()
-    if table.keeps_missing and (missing := np.isnan(values).any(axis=0)).any():
-        raise ValueError(
-            f"{table.describe(int(missing.argmax()))} has missing cells, which {name} cannot keep; "
-            "use the default kernel, or nan_policy='omit'"
-        )
-    return values
-
-
-def spread_over_columns(name: str, value: Any, table: Table) -> tuple[float, ...]:
-    if isinstance(value, tuple) and len(value) != table.n_columns:
-        raise ValueError(
-            f"{name} has {len(value)} values, but {table.label} has "
-            f"{table.n_columns} columns; give one number, or one for each column"
-        )
-    return value if isinstance(value, tuple) else (value,) * table.n_columns
+    def __radd__(self, other: int) -> "Kernel":
+        """For `sum`, which starts from 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -159,8 +187,19 @@ class OnColumns(Kernel):
         if not self.columns:
             raise ValueError("on() needs at least one column")
 
+    def _positions(self, table: Table) -> list[int]:
+        if self._schema is None or self._schema.names is None or table.names is None:
+            return table.locate(self.columns)
+        inner = {k for start, stop in self._schema.vectors for k in range(start + 1, stop)}
+        return table.locate([name for k, name in enumerate(self._schema.names) if k not in inner])
+
     def select(self, table: Table) -> Table:
-        return table.columns(table.locate(self.columns))
+        return table.columns(self._positions(table))
+
+    def _around(self, kernel: Kernel) -> "OnColumns":
+        other = copy.copy(self)
+        other._set(kernel=kernel)
+        return other
 
     @property
     def _traits(self) -> Traits:
@@ -168,20 +207,37 @@ class OnColumns(Kernel):
         inner, terms = self.kernel._traits, frozenset([frozenset(self.columns)])
         return Traits(positive=inner.positive, band_limited=inner.band_limited, terms=terms)
 
-    _reads_by_position = True
+    @property
+    def _goes_by_order(self) -> bool:
+        return any(isinstance(column, int) for column in self.columns)
+
+    @property
+    def _reads(self) -> Reads:
+        return self._columns_read
+
+    def _columns_read(self, table: Table) -> set[int]:
+        positions = self._positions(table)
+        return {positions[k] for k in self.kernel._columns_read(table.columns(positions))}
+
+    def _notes(self, table: Table) -> list[str]:
+        return self.kernel._notes(self.select(table))
+
+    def _may_round(self, table: Table) -> bool:
+        return self.kernel._may_round(self.select(table.rows(slice(GLANCED_ROWS))))
 
     def _coded_columns(self, table: Table) -> set[int]:
-        positions = table.locate(self.columns)
+        positions = self._positions(table)
         return {positions[k] for k in self.kernel._coded_columns(self.select(table))}
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
-        return OnColumns(self.kernel._fit([self.select(t) for t in tables]), self.columns)
+        selected = [self.select(table) for table in tables]
+        return self._around(self.kernel._fit(selected))._bound_to(selected[0])
 
     def _embed(self, table: Table) -> Points:
         return self.kernel._embed(self.select(table))
 
     def _centred(self, table: Table) -> Kernel:
-        return OnColumns(self.kernel._centred(self.select(table)), self.columns)
+        return self._around(self.kernel._centred(self.select(table)))
 
     def __repr__(self) -> str:
         return f"{self.kernel!r}.on({list(self.columns)})"
@@ -218,6 +274,24 @@ class Scaled(Kernel):
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
+
+    @classmethod
+    def _of(cls, left: Kernel, right: Kernel) -> Kernel:
+        def terms(kernel: Kernel) -> list[Kernel]:
+            return terms(kernel.left) + terms(kernel.right) if isinstance(kernel, cls) else [kernel]
+
+        def balanced(some: list[Kernel]) -> Kernel:
+            half = len(some) // 2
+            return cls(balanced(some[:half]), balanced(some[half:])) if half else some[0]
+
+        pair = cls(left, right)
+        for side in ("left", "right"):
+            deepest, depth = pair, 0
+            while isinstance(deepest := getattr(deepest, side), cls):
+                depth += 1
+            if depth >= MAX_DEPTH:
+                return balanced(terms(pair))
+        return pair
 
     @property
     def _traits(self) -> Traits:

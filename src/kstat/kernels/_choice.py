@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kstat._data import Table
+from kstat._data import Reads, Table
 from kstat._engine import Points
 from kstat.kernels._adaptive import adaptive_kernels
 from kstat.kernels._aggregate import Aggregate, refuse_aggregate
@@ -31,9 +31,32 @@ def fit_kernel(
 ) -> Kernel:
     """One kernel, fitted on the pooled tables; or an `Aggregate`, if the caller takes those."""
     check_kernel(kernel, aggregates=aggregates)
-    if isinstance(kernel, str):
-        return adaptive_kernels(tables, paired)
-    return (_DEFAULT if kernel is None else kernel)._fit(tables)
+    fitted = (
+        adaptive_kernels(tables, paired)
+        if isinstance(kernel, str)
+        else (kernel or _DEFAULT)._fit(tables)
+    )
+    if fitted._is_blind:
+        raise ValueError(f"nothing is left to test: {fitted._notes(tables[0])[0]}")
+    return fitted
+
+
+def columns_read(kernel: Any) -> Reads | None:
+    return kernel._reads if isinstance(kernel, Kernel) else None
+
+
+def columns_each_reads(kernel: Any, count: int) -> list[Reads | None]:
+    return [*map(columns_read, kernel if isinstance(kernel, (tuple, list)) else [kernel] * count)]
+
+
+def notes_on(kernels: Sequence[Kernel], tables: Sequence[Table]) -> list[str]:
+    """What reading and fitting left out. `kernels` has one for all tables, or one for each."""
+    notes = [note for table in tables for note in table.notes]
+    if len(kernels) < len(tables):
+        tables = [tables[0]._replace(label=" and ".join(table.label for table in tables))]
+    for kernel, table in zip(kernels, tables, strict=True):
+        notes += kernel._notes(table)
+    return list(dict.fromkeys(notes))
 
 
 def check_readable(kernel: Kernel, table: Table) -> None:
@@ -82,3 +105,21 @@ def embed_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> Points:
 
 def centred_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> list[Points]:
     return [centred_points(k, table) for k, table in zip(kernels, variables, strict=True)]
+
+
+def arrays_as_vectors(kernel: Any, variables: Sequence[Table]) -> list[Table]:
+    """For CKA, which compares representations: under the default kernel an array is one vector."""
+    return [
+        table._replace(vectors=((0, table.n_columns),))
+        if one in (None, _DEFAULT)
+        and table.n_columns > 1
+        and not (table.names or table.categorical)
+        else table
+        for one, table in zip(split(kernel, variables), variables, strict=True)
+    ]
+
+
+def reads_alike(first: Kernel, second: Kernel) -> bool:
+    """For equal kernels: whether they were not fitted on two orders of the same columns."""
+    pairs = zip(first._schemas, second._schemas, strict=True)
+    return all(a is None or b is None or a.names == b.names for a, b in pairs)

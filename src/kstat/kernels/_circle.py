@@ -14,11 +14,13 @@ import numpy as np
 from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import Array, check_count, check_per_column, check_positive, require_memory
-from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
+from kstat.kernels._base import Kernel
+from kstat.kernels._columns import numeric_values, spread_over_columns
 from kstat.kernels._traits import Traits
 
 MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
 MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times
+MAX_ANGLES = 8  # a product of more cosines is nearly 0, and surely not what was meant
 FEW_HARMONICS = 6  # past this two sines cost less than an inner product of features
 MERGED_FEATURES = 16  # one more step of a program costs as much as this many features
 
@@ -61,9 +63,13 @@ class Periodic(Kernel):
         full = self._has_every_harmonic
         return Traits(full, full, positive=True, band_limited=not full, domain=self.period)
 
+    @property
+    def _goes_by_order(self) -> bool:
+        return isinstance(self.period, tuple)
+
     def _turns(self, table: Table) -> list[Array]:
         """Each column as a share of its period, in [0, 1]. The remainder loses no offset's bits."""
-        periods = spread_over_columns("period", self.period, table)
+        periods = spread_over_columns("period", self.period, table, self)
         # Rounding a float32 angle would break the accuracy bound at any sharp peak.
         values = numeric_values(table, self).astype(np.float64, copy=False)
         return [values[:, k : k + 1] % period / period for k, period in enumerate(periods)]
@@ -136,6 +142,12 @@ class Cosine(Periodic):
     """
 
     def _embed(self, table: Table) -> Points:
+        if self.period == math.tau and (table.vectors or table.n_columns > MAX_ANGLES):
+            raise ValueError(
+                f"Cosine is a kernel of angles, but {table.label} looks like vectors; for "
+                "their cosine similarity, scale each row to unit length and use Linear(). For "
+                "angles, give a period for each column"
+            )
         return _series(self._turns(table), [0, 0.5])
 
 

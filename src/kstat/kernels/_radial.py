@@ -10,7 +10,8 @@ import numpy as np
 from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_per_column, check_positive
-from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
+from kstat.kernels._base import GLANCED_ROWS, WIDEST, Kernel
+from kstat.kernels._columns import numeric_values, spread_over_columns
 from kstat.kernels._rows import fitting_rows, median_distance, representative_rows
 from kstat.kernels._traits import FULL_SPECTRUM, Traits
 
@@ -39,17 +40,24 @@ class Radial(Kernel):
     def _is_fitted(self) -> bool:
         return self.bandwidth is not None
 
+    def _may_round(self, table: Table) -> bool:
+        some = self._arranged(table.rows(slice(GLANCED_ROWS))).floats()
+        with np.errstate(over="ignore"):
+            gaps = np.abs(some[1:] - some[:-1]) * WIDEST
+        widths = np.array(spread_over_columns("bandwidth", self.bandwidth, table, self))
+        return 2 * int((gaps > widths).any(axis=1).sum()) < len(some)
+
     @property
     def _n_columns(self) -> int:
         return len(self.bandwidth) if isinstance(self.bandwidth, tuple) else 0
 
     @property
-    def _reads_by_position(self) -> bool:
+    def _goes_by_order(self) -> bool:
         return bool(self._n_columns)
 
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         if self.bandwidth is not None:
-            return self
+            return self._bound_to(tables[0])
         chosen = fitting_rows(tables)
         values = numeric_values(chosen, self)
         if chosen.n_rows > MEDIAN_ROWS:
@@ -68,7 +76,7 @@ class Radial(Kernel):
         """The metric of factor · rows / σ."""
         bandwidth = self.bandwidth
         if isinstance(bandwidth, tuple):
-            bandwidth = np.array(spread_over_columns("bandwidth", bandwidth, table))
+            bandwidth = np.array(spread_over_columns("bandwidth", bandwidth, table, self))
         values = numeric_values(table, self)
         return Points.metric(self._metric, values, factor / bandwidth, smooth=smooth)
 
@@ -151,24 +159,45 @@ class RationalQuadratic(Radial):
         return distances.apply("logarithm", 1 / self.alpha).apply("exponential", -self.alpha)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Distance(Kernel):
-    """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC."""
+    """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC.
 
-    _traits = Traits(separates_probabilities=True)  # those with a finite mean
+    Parameters
+    ----------
+    exponent
+        A power for each norm, above 0 and below 2. A small one tempers heavy tails.
+    """
+
+    exponent: float = 1.0
+
+    _traits = Traits(separates_probabilities=True)  # those with a finite moment of that order
+
+    def __post_init__(self) -> None:
+        self._set(exponent=check_positive("exponent", self.exponent))
+        if self.exponent >= 2:
+            raise ValueError(f"exponent must be below 2, not {self.exponent!r}; at 2 use Linear()")
 
     def _embed(self, table: Table) -> Points:
         values = numeric_values(table, self)
-        norms = np.linalg.norm(values.astype(np.float64, copy=False), axis=1)
-        return _Distance()._embed(table).minus_offsets(-0.5 * norms)
+        norms = np.linalg.norm(values.astype(np.float64, copy=False), axis=1) ** self.exponent
+        return self._centred(table)._embed(table).minus_offsets(-0.5 * norms)
 
     def _centred(self, table: Table) -> Kernel:
-        return _Distance()
+        return _Distance(self.exponent)
+
+    def __repr__(self) -> str:
+        return "Distance()" if self.exponent == 1 else f"Distance(exponent={self.exponent!r})"
 
 
 @dataclasses.dataclass(frozen=True)
 class _Distance(Kernel):
-    """−½‖x − y‖."""
+    """−½‖x − y‖ to the power."""
+
+    exponent: float
 
     def _embed(self, table: Table) -> Points:
-        return Points.metric(Operation.SQUARED, numeric_values(table, self)).apply("root", -0.5)
+        squares = Points.metric(Operation.SQUARED, numeric_values(table, self))
+        if self.exponent == 1:
+            return squares.apply("root", -0.5)
+        return squares.astype(np.float64).apply("real_power", -0.5, self.exponent / 2)

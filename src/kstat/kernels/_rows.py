@@ -1,23 +1,27 @@
 """The rows that kernels are fitted on, chosen without regard to labels or order."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from kstat import _engine
-from kstat._data import Table, pool, pooled_rows
-from kstat._engine import Operation, Points
+from kstat._data import Table, as_labels, pool, pooled_rows
+from kstat._engine import Operation, Points, engine_for
 from kstat._utils import Array, hash_rows
 
 FIT_ROWS = 100_000  # past this, kernels are fitted on a fixed subsample
 _FEW_DIFFERING = 16
 
 
+def _codes(values: Array) -> Array:
+    return as_labels(np.where(np.isnan(values), np.inf, values))
+
+
 def comparable_codes(table: Table) -> Array:
-    """The values, with missing cells equal to each other and to nothing else."""
+    """Numbers that are equal where the labels are. Missing cells equal only each other."""
     values = table.floats()
-    return np.where(np.isnan(values), np.inf, values) if table.keeps_missing else values
+    return engine_for(values).map_rows(values, _codes, table.n_columns, values.dtype)
 
 
 def representative_rows(keys: Array, count: int) -> Array:
@@ -25,11 +29,16 @@ def representative_rows(keys: Array, count: int) -> Array:
     return np.argsort(hash_rows(keys))[(2 * np.arange(count) + 1) * len(keys) // (2 * count)]
 
 
-def invariant_keys(sample: Table, coded: Sequence[int]) -> Array:
-    """Columns that tell rows apart, and that neither units nor the names of categories change."""
-    keys = []
-    for k in range(sample.n_columns):
-        cells = comparable_codes(sample.columns([k]))[:, 0]
+def invariant_keys(sample: Table, coded: Collection[int]) -> Array:
+    """Columns that tell rows apart, and that no unit, rotation or name of a category changes."""
+    keys, values, coded, stops = [], sample.floats(), set(coded), dict(sample.vectors)
+    for k in (span[0] for span in sample.column_spans()):
+        if k in stops:
+            vectors = np.nan_to_num(values[:, k : stops[k]].astype(np.float64))
+            cells = np.linalg.norm(vectors - vectors.mean(axis=0), axis=1)
+            cells = np.rint(cells / (np.median(cells) or 1.0) * 2**20)
+        else:
+            cells = _codes(values[:, k]) if k in coded else values[:, k]
         _, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)
         if k in coded or len(counts) > 1:
             keys.append(counts[ranks] if k in coded else ranks)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from kstat._data import Table
+from kstat._data import Table, same_as_previous
 from kstat._engine import engine_for
 from kstat._utils import Array
 
@@ -66,8 +66,26 @@ def _middle_slope(knots: Array, scores: Array, starts: Any, lengths: Any) -> Any
     return (knots[..., high] / 2 - knots[..., low] / 2) / rise * 2
 
 
-def _fit_counts(values: Array, counts: Array, lengths: Array) -> list[Map]:
+def merge_spellings(values: Array, counts: Array, lengths: Array, half: bool) -> tuple[Array, ...]:
+    """The least and greatest spelling of each value, its count, and each column's length."""
+    if not (same := same_as_previous(values, counts, lengths, half)).any():
+        return values, values, counts, lengths
+    firsts = np.flatnonzero(~same)
+    lasts, lengths = (
+        np.r_[firsts[1:], len(values)] - 1,
+        np.add.reduceat(~same, np.cumsum(lengths) - lengths),
+    )
+    return values[firsts], values[lasts], np.add.reduceat(counts, firsts), lengths
+
+
+def has_half(tables: Sequence[Table]) -> bool:
+    """Whether some samples are in float16, and others not."""
+    return len({table.values.dtype == np.float16 for table in tables}) > 1
+
+
+def _fit_counts(values: Array, counts: Array, lengths: Array, half: bool = False) -> list[Map]:
     """From the distinct values of some columns, end to end. Each column has at least one."""
+    lows, highs, counts, lengths = merge_spellings(values, counts, lengths, half)
     starts = np.cumsum(lengths) - lengths
 
     def totals(terms: Array) -> Array:
@@ -81,14 +99,28 @@ def _fit_counts(values: Array, counts: Array, lengths: Array) -> list[Map]:
         changes = np.diff(np.floor(scores * KNOTS_PER_UNIT), prepend=np.inf, append=np.inf) != 0
         changes[starts] = True
         kept = changes[:-1] | changes[1:] | (lengths <= ALL_KNOTS).repeat(lengths)
-        values, scores, lengths = values[kept], scores[kept], np.add.reduceat(kept, starts)
+        lows, highs, scores, lengths = (
+            lows[kept],
+            highs[kept],
+            scores[kept],
+            np.add.reduceat(kept, starts),
+        )
         starts = np.cumsum(lengths) - lengths
-    knots = values.astype(np.float64)
+    knots = lows.astype(np.float64)
     slopes = _middle_slope(knots, scores, starts, lengths).tolist()
-    return [
-        (knots[a:b], scores[a:b], (0.0, slope) if b > a + 1 else _constant_tails(knots[a]))
-        for a, b, slope in zip(starts.tolist(), (starts + lengths).tolist(), slopes, strict=True)
+    columns = zip(starts.tolist(), lengths.tolist(), slopes, strict=True)
+    tails = [
+        (0.0, slope) if length > 1 else _constant_tails(knots[a]) for a, length, slope in columns
     ]
+    edges = np.r_[starts, len(knots)]
+    if (wide := np.flatnonzero(highs != lows)).size:  # the map is flat across a value's spellings
+        knots, scores = (
+            np.insert(knots, wide + 1, highs[wide]),
+            np.insert(scores, wide, scores[wide]),
+        )
+        edges += np.searchsorted(wide, edges)
+    spans = map(slice, edges[:-1].tolist(), edges[1:].tolist())
+    return [(knots[span], scores[span], tail) for span, tail in zip(spans, tails, strict=True)]
 
 
 def _constant_tails(constant: float) -> tuple[float, float]:
@@ -126,23 +158,20 @@ def _fit_some(sample: Table, tables: Sequence[Table], columns: Array) -> dict[in
     if untied.all():
         return fitted
     plain = ~untied & (lines[:, 0] == lines[:, 0]) & (n == sum(t.n_rows for t in tables))
-    if lines.dtype != np.float32:
-        rounded = _rounded(lines)
-        plain &= ~(rises & (rounded[:, 1:] == rounded[:, :-1])).any(axis=1)
     if plain.any():
         fitted.update(
-            zip(columns[plain].tolist(), _fit_counts(*_count_sorted(lines[plain])), strict=True)
+            zip(
+                columns[plain].tolist(),
+                _fit_counts(*_count_sorted(lines[plain]), has_half(tables)),
+                strict=True,
+            )
         )
-    for k in columns[~untied & ~plain].tolist():  # these may hide a rare flag, or one value twice
+    for k in columns[~untied & ~plain].tolist():  # these may hide a rare flag
         values, counts = count_values(sample, tables, k)
         if not len(values):
             values, counts = np.zeros(1), np.ones(1)
-        (fitted[k],) = _fit_counts(values, counts, np.array([len(values)]))
+        (fitted[k],) = _fit_counts(values, counts, np.array([len(values)]), has_half(tables))
     return fitted
-
-
-def _rounded(values: Array) -> Array:
-    return np.clip(values, -1e38, 1e38).astype(np.float32)
 
 
 def _split_off_rare(
@@ -153,33 +182,21 @@ def _split_off_rare(
     return int(np.count_nonzero(cells == usual)), cells[(cells != usual) & (cells == cells)]
 
 
-def _merge_roundings(values: Array, counts: Array) -> tuple[Array, Array]:
-    """Count 0.1 with its float32 rounding, or a tie would split between samples of two types."""
-    if values.dtype == np.float32 or len(values) < 2:
-        return values, counts
-    rounded = _rounded(values).astype(np.float64)
-    places = np.minimum(np.searchsorted(values, rounded), len(values) - 1)
-    # Large numbers round to whole ones from far off, and those can be real values.
-    moved = (values[places] == rounded) & (rounded != values) & (rounded != np.rint(rounded))
-    if not moved.any():
-        return values, counts
-    counts = counts + np.bincount(places[moved], counts[moved], len(values)).astype(counts.dtype)
-    return values[~moved], counts[~moved]
-
-
 def count_values(sample: Table, tables: Sequence[Table], column: int) -> tuple[Array, Array]:
     """A column's distinct values and counts, from `sample` unless that could miss a rare flag."""
     cells = sample.floats()[:, column]
-    values, counts = _merge_roundings(*np.unique(cells[cells == cells], return_counts=True))
-    is_subsample = sample.n_rows < sum(table.n_rows for table in tables)
-    if not is_subsample or (len(values) and counts.max() < DOMINANT_SHARE * counts.sum()):
+    values, counts = np.unique(cells[cells == cells], return_counts=True)
+    if sample.n_rows == sum(table.n_rows for table in tables):
         return values, counts
+    if len(values):
+        merged = merge_spellings(values, counts, np.array([len(values)]), has_half(tables))[2]
+        if merged.max() < DOMINANT_SHARE * counts.sum():
+            return values, counts
     usual = float(values[counts.argmax()]) if len(values) else 0.0
     split = functools.partial(_split_off_rare, column, usual, cells.dtype)
     usual_counts, rare = zip(*(part for table in tables for part in table.scan(split)), strict=True)
-    n_usual = sum(usual_counts)
     values, counts = np.unique(np.concatenate(rare), return_counts=True)
-    if not n_usual:
+    if not (n_usual := sum(usual_counts)):
         return values, counts
     place = np.searchsorted(values, usual)
-    return _merge_roundings(np.insert(values, place, usual), np.insert(counts, place, n_usual))
+    return np.insert(values, place, usual), np.insert(counts, place, n_usual)

@@ -8,7 +8,8 @@ import numpy as np
 from kstat._data import Table
 from kstat._engine import Operation, Points, Step
 from kstat._utils import Array, check_count, check_positive
-from kstat.kernels._base import Kernel, numeric_values
+from kstat.kernels._base import Kernel
+from kstat.kernels._columns import check_numbers, numeric_values
 from kstat.kernels._rows import comparable_codes
 from kstat.kernels._traits import Traits
 
@@ -62,7 +63,9 @@ class Polynomial(Kernel):
         return Traits(positive=self.offset > 0, band_limited=True)
 
     def _embed(self, table: Table) -> Points:
-        products = Points.metric(Operation.DOT, numeric_values(table, self), self.scale**0.5)
+        # The power multiplies the rounding of each product, past the bound of float32.
+        values = numeric_values(table, self).astype(np.float64, copy=False)
+        products = Points.metric(Operation.DOT, values, self.scale**0.5)
         return products.apply("power", self.offset, self.degree)
 
 
@@ -75,6 +78,9 @@ class Delta(Kernel):
 
     def _coded_columns(self, table: Table) -> set[int]:
         return set(range(table.n_columns))
+
+    def _may_round(self, table: Table) -> bool:
+        return False
 
     def _for_screen(self, table: Table) -> tuple[Kernel, set[int], float]:
         return self, self._coded_columns(table), 1.0
@@ -91,8 +97,8 @@ class Custom(Kernel):
     ----------
     function
         Takes read-only float arrays of shapes (m, d) and (n, d), and returns the (m, n) kernel
-        values. It must be symmetric and positive definite. A categorical column arrives as
-        arbitrary numbers that are equal where the labels are.
+        values. It must be symmetric and positive definite. It reads only numbers: for labels,
+        multiply it by `Delta` on their columns, or use `Precomputed`.
 
     Examples
     --------
@@ -107,6 +113,8 @@ class Custom(Kernel):
         if not callable(self.function):
             raise TypeError(f"Custom needs a function of two arrays, not {self.function!r}")
 
+    _goes_by_order = True
+
     def _evaluate(self, a: Array, b: Array) -> Array:
         a, b = a.view(), b.view()
         a.flags.writeable = b.flags.writeable = False
@@ -120,4 +128,6 @@ class Custom(Kernel):
         return block
 
     def _embed(self, table: Table) -> Points:
+        table = self._arranged(table)
+        check_numbers(table, "Custom's function")
         return Points((Step(Operation.GIVEN, function=self._evaluate),), (table.floats(),))

@@ -9,7 +9,8 @@ import numpy as np
 from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_per_column
-from kstat.kernels._base import Kernel, numeric_values, spread_over_columns
+from kstat.kernels._base import Kernel
+from kstat.kernels._columns import numeric_values, spread_over_columns
 from kstat.kernels._traits import Traits
 
 
@@ -39,8 +40,12 @@ class Sinc(Kernel):
     def __post_init__(self) -> None:
         self._set(bandlimit=check_per_column("bandlimit", self.bandlimit))
 
+    @property
+    def _goes_by_order(self) -> bool:
+        return isinstance(self.bandlimit, tuple)
+
     def _embed(self, table: Table) -> Points:
-        rates = [a / math.pi for a in spread_over_columns("bandlimit", self.bandlimit, table)]
+        rates = [a / math.pi for a in spread_over_columns("bandlimit", self.bandlimit, table, self)]
         # In float32 the product over a few dozen columns would underflow.
         values = numeric_values(table, self).astype(np.float64, copy=False)
         return Points.product(

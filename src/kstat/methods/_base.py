@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
 from kstat._data import Table
@@ -24,6 +25,13 @@ class Outcome(NamedTuple):
     spread: Spread | None = None
     standard_error: float | None = None  # where there is no `spread`
     details: Mapping[str, Any] = {}
+
+    @property
+    def saw_nothing(self) -> bool:
+        """Whether the statistic could not have come out otherwise."""
+        test = self.calibration
+        spread = 0.0 if test.draws is None else np.ptp(test.draws)
+        return test.pvalue == 1 and not test.details.get("z") and spread <= 1e-9
 
     def result(
         self,

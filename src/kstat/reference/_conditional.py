@@ -28,7 +28,7 @@ def conditional_hsic(
     nan_policy: str = "raise",
 ) -> float:
     """`kstat.conditional_hsic`: Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖², with W = (X, Z)."""
-    tables, _ = read_triple(x, y, z, nan_policy, 2)
+    tables, _ = read_triple(x, y, z, nan_policy, 2, kernel)
     kernels = fit_each(split_kernels(kernel, tables, len(tables) == 3)[: len(tables)], tables)
     n = tables[0].n_rows
     kx, ky, kz = [*map(dense, kernels, tables, tables), np.ones((n, n))][:3]

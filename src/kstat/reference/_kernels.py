@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from kstat import kernels
-from kstat._data import Table, label_samples, pool, read_samples
+from kstat._data import Table, as_labels, label_samples, pool, read_samples
 from kstat._utils import Array, require_memory
-from kstat.kernels._auto import MISMATCH
-from kstat.kernels._base import OnColumns, Product, Scaled, Sum, numeric_values
-from kstat.kernels._choice import fit_kernel
+from kstat.kernels._base import OnColumns, Product, Scaled, Sum
+from kstat.kernels._choice import columns_read, fit_kernel
 from kstat.kernels._circle import Periodic
+from kstat.kernels._columns import check_numbers, numeric_values
+from kstat.kernels._layout import MISMATCH
 from kstat.kernels._radial import Radial
 from kstat.kernels._scores import Scores
 
@@ -35,6 +36,10 @@ def _mismatches(a: Array, b: Array) -> Array:
     return total
 
 
+def _labels(table: Table, columns: Any) -> Array:
+    return as_labels(table.values[:, list(columns)].astype(np.float64))
+
+
 def _normal_scores(values: Array, fitted: Scores) -> Array:
     columns = []
     for k, column in enumerate(values.T):
@@ -44,6 +49,9 @@ def _normal_scores(values: Array, fitted: Scores) -> Array:
         with np.errstate(over="ignore"):
             single = column.astype(np.float32)
             same = (single == nearest.astype(np.float32)) & (single != np.rint(single))
+        same |= (np.abs(column - nearest) <= 1.5e-14 * np.abs(nearest)) & (
+            column != np.rint(column)
+        )
         gap = np.where(same, 0, column - nearest)
         beyond = np.sign(gap) * (jump + np.log1p(np.abs(gap) / slope))
         columns.append(np.nan_to_num(np.interp(column, knots, fitted.scores[own]) + beyond))
@@ -54,10 +62,15 @@ def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
     layout = kernel.layout
     assert layout is not None
     assert kernel.bandwidth is not None
-    a, b = (layout.match(table).values.astype(np.float64) for table in (x, y))
-    squared = MISMATCH * _mismatches(a[:, layout.coded], b[:, layout.coded])
+    (x, x_labels), (y, y_labels) = layout.channels(x), layout.channels(y)
+    squared = MISMATCH * _mismatches(*(_labels(t, layout.coded) for t in (x_labels, y_labels)))
+    for vector in layout.vectors:
+        a, b = (t.values[:, vector.start : vector.stop].astype(np.float64) for t in (x, y))
+        squared += MISMATCH * np.not_equal.outer(*(np.isnan(v).any(axis=1) for v in (a, b)))
+        a, b = (np.where(np.isnan(v), vector.centre, v) for v in (a, b))
+        squared += _distance(a, b, 1 / vector.scale) ** 2
     if layout.scores is not None:
-        a, b = a[:, layout.numeric], b[:, layout.numeric]
+        a, b = (table.values[:, layout.numeric].astype(np.float64) for table in (x, y))
         squared += (
             _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
         )
@@ -134,9 +147,9 @@ def _numeric(kernel: kernels.Kernel, a: Array, b: Array) -> Array:
             return a @ b.T
         case kernels.Polynomial():
             return (kernel.scale * (a @ b.T) + kernel.offset) ** kernel.degree
-        case kernels.Distance():
-            norms = np.linalg.norm(a, axis=1)[:, None] + np.linalg.norm(b, axis=1)
-            return (norms - _distance(a, b)) / 2
+        case kernels.Distance(exponent=power):
+            left, right = (np.linalg.norm(v, axis=1) ** power for v in (a, b))
+            return (left[:, None] + right - _distance(a, b) ** power) / 2
     raise TypeError(f"the reference has no formula for {kernel!r}")
 
 
@@ -155,8 +168,16 @@ def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
         case kernels.Auto():
             return _auto(kernel, x, y)
         case kernels.Delta():
-            return 1.0 * (_mismatches(x.values, y.values) == 0)
+            return 1.0 * (_mismatches(*(_labels(t, range(t.n_columns)) for t in (x, y))) == 0)
+        case kernels.Precomputed():
+            block = kernel.matrix[
+                kernel._row_numbers(x).astype(int), kernel._row_numbers(y).astype(int).T
+            ]
+            block = block.astype(np.float64)
+            return np.exp(-((block / kernel.bandwidth) ** 2) / 2) if kernel.bandwidth else block
         case kernels.Custom():
+            x, y = kernel._arranged(x), kernel._arranged(y)
+            check_numbers(x, "Custom's function")
             block = kernel.function(x.values.astype(np.float64), y.values.astype(np.float64))
             return np.array(block, np.float64)
     return _numeric(kernel, *(numeric_values(t, kernel).astype(np.float64) for t in (x, y)))
@@ -164,7 +185,9 @@ def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
 
 def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise") -> Array:
     """The matrix K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`."""
-    tables, _ = read_samples(label_samples([x] if y is None else [x, y]), nan_policy, 1)
+    tables, _ = read_samples(
+        label_samples([x] if y is None else [x, y]), nan_policy, 1, columns_read(kernel)
+    )
     return dense(fit_kernel(kernel, tables), tables[0], tables[-1])
 
 
@@ -172,7 +195,7 @@ def nystrom_gram(
     *samples: Any, landmarks: Any, kernel: Any = None, nan_policy: str = "raise"
 ) -> Array:
     """K[:, L] K[L, L]⁺ K[L, :] on the pooled rows, where L numbers the landmark rows."""
-    tables, _ = read_samples(label_samples(samples), nan_policy, 1)
+    tables, _ = read_samples(label_samples(samples), nan_policy, 1, columns_read(kernel))
     pooled = pool(tables)
     k = dense(fit_kernel(kernel, tables), pooled, pooled.rows(np.asarray(landmarks)))
     return k @ np.linalg.lstsq(k[landmarks], k.T, rcond=1e-15)[0]

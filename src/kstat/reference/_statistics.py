@@ -6,7 +6,13 @@ import numpy as np
 
 from kstat._data import read_samples, read_variables
 from kstat._utils import Array, is_unbiased
-from kstat.kernels._choice import fit_each, fit_kernel
+from kstat.kernels._choice import (
+    arrays_as_vectors,
+    columns_each_reads,
+    columns_read,
+    fit_each,
+    fit_kernel,
+)
 from kstat.reference._kernels import dense, gram
 
 
@@ -15,7 +21,7 @@ def mmd2(
 ) -> float:
     """`kstat.mmd2`, as in Gretton et al. (2012), equations 3 and 5."""
     unbiased = is_unbiased(estimator)
-    (x, y), _ = read_samples({"x": x, "y": y}, nan_policy, 2)
+    (x, y), _ = read_samples({"x": x, "y": y}, nan_policy, 2, columns_read(kernel))
     kernel = fit_kernel(kernel, [x, y])
     xx, yy, xy = dense(kernel, x, x), dense(kernel, y, y), dense(kernel, x, y)
     if not unbiased:
@@ -39,8 +45,13 @@ def u_centre(k: Array) -> Array:
     return (k - u - u[:, None]) * (1 - np.eye(n))
 
 
-def _centred(x: Any, y: Any, kernel: Any, unbiased: bool, nan_policy: str) -> list[Array]:
-    variables, _ = read_variables({"x": x, "y": y}, nan_policy, 4 if unbiased else 2)
+def _centred(
+    x: Any, y: Any, kernel: Any, unbiased: bool, nan_policy: str, vectors: bool = False
+) -> list[Array]:
+    variables, _ = read_variables(
+        {"x": x, "y": y}, nan_policy, 4 if unbiased else 2, columns_each_reads(kernel, 2)
+    )
+    variables = arrays_as_vectors(kernel, variables) if vectors else variables
     pairs = zip(fit_each(kernel, variables), variables, strict=True)
     return [(u_centre if unbiased else double_centre)(dense(k, v, v)) for k, v in pairs]
 
@@ -59,7 +70,7 @@ def cka(
     x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
 ) -> float:
     """`kstat.cka`: the cosine between the centred matrices."""
-    a, b = _centred(x, y, kernel, is_unbiased(estimator), nan_policy)
+    a, b = _centred(x, y, kernel, is_unbiased(estimator), nan_policy, vectors=True)
     norms = np.linalg.norm(a) * np.linalg.norm(b)
     return float((a * b).sum() / norms) if norms else 0.0
 
@@ -67,7 +78,7 @@ def cka(
 def dhsic(*variables: Any, kernel: Any = None, nan_policy: str = "raise") -> float:
     """`kstat.dhsic`: the squared distance from the joint kernel mean to the product of margins."""
     named = {f"variable {k + 1}": data for k, data in enumerate(variables)}
-    tables, _ = read_variables(named, nan_policy, 2)
+    tables, _ = read_variables(named, nan_policy, 2, columns_each_reads(kernel, len(named)))
     pairs = zip(fit_each(kernel, tables), tables, strict=True)
     k = np.array([dense(one, table, table) for one, table in pairs])
     joint = k.prod(axis=0).mean()

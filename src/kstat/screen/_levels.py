@@ -7,14 +7,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from kstat import _engine
-from kstat._data import Table
+from kstat._data import Table, as_labels
 from kstat._features.anchor import anchored
 from kstat._linalg import greedy_cholesky, matmul, principal_axes
-from kstat._utils import Array, hash_rows
+from kstat._utils import Array, hash_rows, interruptible
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._choice import centred_points, check_kernel, fit_kernel
+from kstat.kernels._layout import MOSTLY_UNIQUE, UNIQUE_SHARE, note_on_labels, unique_share
 from kstat.kernels._rows import FIT_ROWS, fitting_rows
-from kstat.kernels._scores import Scores, count_values
+from kstat.kernels._scores import Scores, count_values, has_half, merge_spellings
 
 ALL_LEVELS = 256  # a column with more distinct numbers is rounded...
 LEVELS_PER_UNIT = 32  # ...to this grid of normal scores, which loses 1e-4 of their variance
@@ -100,6 +101,8 @@ class Coder:
         check_kernel(kernel)
         self.tables, self.keep_missing = tables, keep_missing
         self.kernel, self.categorical, self.mismatch = (kernel or Auto())._for_screen(tables[0])
+        self.notes = [*dict.fromkeys(note for table in tables for note in table.notes)]
+        self.n_ignored = 0
         # Auto sees only ranks, so columns without ties differ only in the order of their codes.
         self._untied: tuple[Column, Array] | None = None
         self._shares = self.kernel._reads_ranks and sum(t.n_rows for t in tables) <= FIT_ROWS
@@ -107,7 +110,9 @@ class Coder:
     def __call__(self, column: int) -> Column:
         cells = np.concatenate([table.values[:, column] for table in self.tables])
         if column in self.categorical:
-            labels, codes = np.unique(cells, return_inverse=True)
+            cells = as_labels(cells) if cells.dtype.kind == "f" else cells
+            self._note_labels(column, cells)
+            labels, codes = interruptible(np.unique, cells, return_inverse=True)
             if not self.keep_missing and labels[-1] != labels[-1]:
                 codes[codes == len(labels) - 1] = -1
             return _indicators(codes, labels, self.mismatch)
@@ -124,6 +129,20 @@ class Coder:
             self._untied = found, found.codes[order]
         return found
 
+    def _note_labels(self, column: int, cells: Array) -> None:
+        if not self.keep_missing:
+            cells = cells[cells == cells]
+        if (
+            share := unique_share(np.nan_to_num(cells[:: len(cells) // FIT_ROWS + 1], nan=-1))
+        ) >= MOSTLY_UNIQUE:
+            where = (
+                self.tables[0]
+                ._replace(label=" and ".join(t.label for t in self.tables))
+                .describe(column)
+            )
+            self.notes.append(note_on_labels(where, ignored=False))
+            self.n_ignored += share >= UNIQUE_SHARE
+
     def _numeric(self, table: Table) -> Column:
         missing = np.isnan(table.values[:, 0])
         n_missing = int(np.count_nonzero(missing))
@@ -131,6 +150,8 @@ class Coder:
             return _indicators(np.full(n_missing, self.keep_missing - 1), np.zeros(1), 1.0)
         present = table.rows(~missing) if n_missing else table
         values, counts = count_values(fitting_rows([present]), [present], 0)
+        half = has_half(self.tables)
+        values, _, counts, _ = merge_spellings(values, counts, np.array([len(values)]), half)
         runs = _runs(counts, LEVELS_PER_UNIT, ALL_LEVELS)
         first = np.flatnonzero(np.diff(runs, prepend=-1))
         last = np.append(first[1:], len(runs)) - 1

@@ -41,6 +41,8 @@ class ScreenResult:
         "unbiased MMD²" or "unbiased HSIC".
     names, other_names
         All the columns that were screened: the axes of `matrix()`.
+    notes
+        What kstat noticed, in plain words, such as columns that it skipped.
     """
 
     statistic: Array
@@ -54,6 +56,7 @@ class ScreenResult:
     other_names: tuple[Hashable, ...] | None
     _positions: Array  # [test, axis] in `names` and `other_names`
     _symmetric: bool = False
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in NUMBERS:
@@ -145,4 +148,5 @@ class ScreenResult:
             f"{found:,} significant at a false discovery rate of .05"
         )
         more = [f"and {len(self) - SHOWN_ROWS:,} more"] * (len(self) > SHOWN_ROWS)
+        more += [f"note: {note}" for note in self.notes]
         return "\n".join([title, *map("  ".join, zip(*texts, strict=True)), *more])

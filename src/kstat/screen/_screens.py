@@ -1,6 +1,6 @@
 """Read the tables, list the pairs to test, and build the result."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,29 @@ def _reading(nan_policy: str) -> str:
 
 def _names(table: Table) -> tuple[Hashable, ...]:
     return table.names or tuple(range(table.n_columns))
+
+
+def _without_vectors(tables: Sequence[Table]) -> list[Table]:
+    """Of matched tables. A screen takes single numbers and labels."""
+    if not (first := tables[0]).vectors:
+        return list(tables)
+    notes = [
+        f"skipped {first.describe(a)}, which holds vectors; test it on its own"
+        for a, _ in first.vectors
+    ]
+    inner = {k for a, b in first.vectors for k in range(a, b)}
+    if not (kept := [k for k in range(first.n_columns) if k not in inner]):
+        raise ValueError(
+            f"nothing is left to screen: {notes[0]}, or pass its components as an array"
+        )
+    return [table.columns(kept)._replace(notes=(*table.notes, *notes)) for table in tables]
+
+
+def _notes(coders: Sequence[Coder]) -> tuple[str, ...]:
+    for coder in coders:
+        if coder.n_ignored == coder.tables[0].n_columns:
+            raise ValueError(f"nothing is left to screen: {coder.notes[0]}")
+    return tuple(note for coder in coders for note in coder.notes)
 
 
 def two_sample(
@@ -56,6 +79,7 @@ def two_sample(
     [7]
     """
     samples, _ = read_samples({"x": x, "y": y}, _reading(nan_policy), 2)
+    samples = _without_vectors(samples)
     coder = Coder(samples, kernel, nan_policy == "keep")
     n_columns, first_rows = samples[0].n_columns, samples[0].n_rows
     labels = membership(first_rows, samples[1].n_rows)
@@ -81,6 +105,7 @@ def two_sample(
         estimator="unbiased MMD²",
         names=_names(samples[0]),
         other_names=None,
+        notes=_notes([coder]),
         _positions=np.column_stack([np.arange(n_columns), np.zeros(n_columns, np.int64)]),
     )
 
@@ -140,6 +165,7 @@ def independence(
     """
     named = {"x": x} if y is None else {"x": x, "y": y}
     tables, _ = read_variables(named, _reading(nan_policy), 4)
+    tables = [_without_vectors([table])[0] for table in tables]
     p, q = tables[0].n_columns, tables[-1].n_columns
     if y is None and p < 2:
         raise ValueError("x has one column, so it has no pairs; pass more columns, or pass y")
@@ -162,4 +188,5 @@ def independence(
         other_names=_names(tables[-1]),
         _positions=np.column_stack([left, right]),
         _symmetric=y is None,
+        notes=_notes(coders),
     )

@@ -12,7 +12,7 @@ from kstat._linalg import MAX_RANK, CholeskyFactor, Tridiagonal, cross_products,
 from kstat._utils import Array, check_count, check_positive, generator
 from kstat.embedding._mean import KernelMean, one_column, own_copy, values_on
 from kstat.kernels import Kernel
-from kstat.kernels._choice import fit_kernel
+from kstat.kernels._choice import columns_read, fit_kernel
 
 LEAST_RTOL = 1e-12  # the accuracy of a kernel value
 
@@ -109,7 +109,9 @@ def projection(
     if not LEAST_RTOL <= rtol < 1:
         raise ValueError(f"rtol must be at least {LEAST_RTOL} and below 1, not {rtol}")
     rng = generator(rng, fixed=True)
-    (table, *given), _ = read_variables({"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1)
+    (table, *given), _ = read_variables(
+        {"x": x} | ({} if callable(f) else {"f": f}), nan_policy, 1, [columns_read(kernel)]
+    )
     table = own_copy(table, np.float64)
     values = one_column(given[0]) if given else values_on(f, table, "f")
     fitted = fit_kernel(kernel, [table])

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from kstat import _engine
-from kstat._data import Table
+from kstat._data import Reader, Table
 from kstat._utils import NO_BAR, check_count, check_nan_policy, generator, progress_bar
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._choice import check_kernel, fit_each, fit_kernel, one_each
+from kstat.kernels._choice import check_kernel, fit_each, fit_kernel, notes_on, one_each
 from kstat.stream import _file, _rows
 from kstat.stream._rows import Queue, Side
 
@@ -62,6 +62,8 @@ class Stream:
         empty = tuple(Queue(np.empty((0, 0))) for _ in range(sides))
         self._now = Progress(kernels, (None,) * sides, empty, (0,) * sides)
         self._staging = False
+        self._readers = [Reader(kernel._reads) for kernel in kernels]
+        self._last_series: dict[str, Any] = {}
 
     def _units(self) -> tuple[int, ...]:
         """The rows of each side that are used together."""
@@ -97,12 +99,30 @@ class Stream:
         return tuple(n + len(q) for n, q in zip(self._now.passed, self._now.waiting, strict=True))
 
     def _read(self, now: Progress, batches: Sequence[Any]) -> list[Table | None]:
-        widths = [
-            known.n_columns if known else now.kernels[k if self._paired else 0]._n_columns
-            for k, known in enumerate(now.columns)
+        tables = []
+        for k, (data, label, known) in enumerate(
+            zip(batches, self._labels, now.columns, strict=True)
+        ):
+            own = k if self._paired else 0
+            width = known.n_columns if known else now.kernels[own]._n_columns
+            if width <= 1 and hasattr(data, "iloc") and data.ndim == 1:
+                _rows.check_not_a_row(data, self._last_series.get(label), label)
+                self._last_series[label] = data.name, data.index
+            policy = self._options["nan_policy"]
+            tables.append(_rows.read_batch(self._readers[own], data, label, width, policy))
+        return tables
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the stream has ignored or dropped so far, in plain words."""
+        return self._notes(self._now)
+
+    def _notes(self, now: Progress) -> tuple[str, ...]:
+        known = [
+            c._replace(label=name) for c, name in zip(now.columns, self._labels, strict=True) if c
         ]
-        given = zip(batches, self._labels, widths, strict=True)
-        return [_rows.read_batch(*side, self._options["nan_policy"]) for side in given]
+        notes = notes_on(now.kernels, known) if now.state is not None else []
+        return *notes, *[f"dropped {now.omitted:,} rows with a missing cell"] * bool(now.omitted)
 
     def _admit(
         self, now: Progress, tables: Sequence[Table | None], check: bool = True
@@ -115,6 +135,7 @@ class Stream:
                 known, matched = _rows.match(columns[group[0]], list(given.values()))
                 columns[group[0] : group[-1] + 1] = [known] * len(group)
                 for k, table in zip(given, matched, strict=True):
+                    table = self._readers[group[0]].without_unread(table)
                     kept = _rows.check_cells(table, policy, self._paired) if check else table
                     batches[k], passed[k] = kept.values, passed[k] + table.n_rows - kept.n_rows
         omitted = now.omitted + sum(passed) - sum(now.passed)
@@ -233,7 +254,14 @@ class Stream:
         now = self._now
         state = now.state and {name: v for name, v in now.state.items() if name[0] != "_"}
         columns = [
-            c and {"names": c.names, "categorical": c.categorical, "known": c.values}
+            c
+            and {
+                "names": c.names,
+                "categorical": c.categorical,
+                "known": c.values,
+                "vectors": c.vectors,
+                "notes": c.notes,
+            }
             for c in now.columns
         ]
         content = now._asdict() | {"columns": columns, "state": state}
@@ -244,7 +272,16 @@ class Stream:
         Stream.__init__(self, kernels if self._paired else kernels[0], **options)
         keeps = options["nan_policy"] == "keep"
         columns = tuple(
-            c and Table(c["known"], _rows.EARLIER, c["names"], c["categorical"], keeps)
+            c
+            and Table(
+                c["known"],
+                _rows.EARLIER,
+                c["names"],
+                c["categorical"],
+                keeps,
+                c.get("vectors", ()),
+                c.get("notes", ()),
+            )
             for c in stored["columns"]
         )
         now = Progress(*(stored[name] for name in Progress._fields))
@@ -257,7 +294,7 @@ class Stream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" not in state:  # release 5d5e330 pickled the attributes themselves
             vars(self).update(state)
-            state = self.__getstate__()
+            state = self.__getstate__() | {"version": 1}
         self._restore(_file.unpack(state))
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """Watch one stream for a change of distribution."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from kstat.stream._base import Kernels, State, Stream, draw_seed
 from kstat.stream._landmarks import MAX_LANDMARKS, alert_to_novelty, features_of, fit_map
 from kstat.stream._scan import CHUNK_ROWS, STEP, Scan, calibrate
 
+STARVED_ROWS = 64
 MIN_REFERENCE = 32
 MAX_REFERENCE = 2**16  # of a longer reference, only the last rows calibrate
 
@@ -71,6 +73,7 @@ class ChangeDetector(Stream):
     """
 
     _labels = ("x",)
+    _dropped_in_a_row = 0
 
     def __init__(
         self,
@@ -99,7 +102,8 @@ class ChangeDetector(Stream):
             seed=draw_seed(rng),
         )
         if reference is not None:
-            tables, _ = read_samples({"reference": reference}, nan_policy, MIN_REFERENCE)
+            reads = self._now.kernels[0]._reads
+            tables, _ = read_samples({"reference": reference}, nan_policy, MIN_REFERENCE, reads)
             kernels = self._fit(self._now.kernels, tables)
             state = self._start(kernels, tables) | {"origin": 0}
             columns, waiting = _rows.match(None, tables)[0], np.empty((0, tables[0].n_columns))
@@ -157,6 +161,20 @@ class ChangeDetector(Stream):
         alarm = Alarm(row, row - since, float(found[check]))
         return state | {"position": stop, "history": scan.blank(), "alarm": alarm}
 
+    def _warn_if_starved(self, table: Table, dropped: int) -> None:
+        """A detector that is fed nothing raises no alarm, which looks like good news."""
+        missing: Any = np.isnan(table.values)
+        latest = min(int(np.r_[missing.any(axis=1)[::-1], False].argmin()), dropped)
+        before = self._dropped_in_a_row if latest == table.n_rows else 0
+        if before < STARVED_ROWS <= before + latest:
+            column = table.describe(int(missing[-latest:].sum(axis=0).argmax()))
+            warnings.warn(
+                f"the last {before + latest:,} rows were all dropped, because {column} is missing; "
+                "with nan_policy='keep' the detector would see that as a change",
+                stacklevel=3,
+            )
+        self._dropped_in_a_row = before + latest
+
     def update(self, x: Any) -> Alarm | None:
         """Take the next rows, and return `alarm`. A batch that is refused changes nothing."""
         queue = self._now.waiting[0]
@@ -165,8 +183,15 @@ class ChangeDetector(Stream):
             and (count := _rows.stage_rows(x, queue.room, queue.stop, queue.limit)) >= 0
         ):
             queue.stop += count
+            self._dropped_in_a_row = 0
         else:
-            self._commit(self._advance(self._now, self._read(self._now, [x])))
+            before, (table,) = self._now.omitted, self._read(self._now, [x])
+            now = self._advance(self._now, [table])
+            if table is not None and now.omitted > before:
+                self._warn_if_starved(table, now.omitted - before)
+            else:
+                self._dropped_in_a_row = 0
+            self._commit(now)
         return self.alarm
 
     @property

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,19 +13,21 @@ from typing import Any
 import numpy as np
 
 from kstat import kernels
+from kstat._data import Schema, with_current_codes
 from kstat._utils import Array
+from kstat._utils.files import replacing
 from kstat.kernels._adaptive import LinearAuto
-from kstat.kernels._auto import Layout
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum
+from kstat.kernels._layout import Layout, Vector
 from kstat.kernels._scores import Scores
 from kstat.stream._rows import Queue
 
-VERSION = 1
+VERSION = 2
 DIGEST_BYTES = 32
 DTYPES = {"f": "<f8", "i": "<i8"}
 
-_PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel", "Radial"}
-_INNER = (Layout, LinearAuto, OnColumns, Product, Scaled, Scores, Sum)
+_PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel", "Precomputed", "Radial"}
+_INNER = (Layout, LinearAuto, OnColumns, Product, Scaled, Scores, Sum, Vector)
 CLASSES = {kind.__name__: kind for kind in (*_INNER, *(getattr(kernels, name) for name in _PUBLIC))}
 
 
@@ -47,6 +48,7 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     name = type(value).__name__
     if CLASSES.get(name) is type(value) and dataclasses.is_dataclass(value):
         fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+        fields |= {"@schema": schema} if (schema := getattr(value, "_schema", None)) else {}
         return {"@class": name, **_encode(fields, arrays)}
     return value  # which only a pickle can hold
 
@@ -55,8 +57,8 @@ def _refuse(value: Any) -> None:
     if isinstance(value, kernels.Kernel):
         name = type(value).__name__
         raise TypeError(
-            f"a stream with a {name} kernel cannot be saved, because files hold no code; "
-            "use one of kstat's own kernels, or pickle the stream"
+            f"a stream with a {name} kernel cannot be saved, because files hold no code or "
+            "matrix; use one of kstat's own formulas, or pickle the stream"
         )
     raise TypeError(f"{value!r} cannot be saved; name the columns with strings or numbers")
 
@@ -71,7 +73,13 @@ def _decode(value: Any, arrays: list[Array]) -> Any:
     items = {name: _decode(item, arrays) for name, item in value.items()}
     if "@rows" in items:
         return Queue(items["@rows"])
-    return CLASSES[items.pop("@class")](**items) if "@class" in items else items
+    if "@class" not in items:
+        return items
+    kind, schema = CLASSES[items.pop("@class")], items.pop("@schema", None)
+    made = kind(**items)
+    if schema:
+        made._set(_schema=Schema(*schema))
+    return made
 
 
 def _check_version(version: int, source: object) -> None:
@@ -91,6 +99,8 @@ def unpack(packed: dict[str, Any]) -> Any:
     """With arrays of its own, which a stream may write to."""
     _check_version(packed["version"], "the pickled stream")
     arrays = [array.astype(array.dtype.newbyteorder("="), order="C") for array in packed["arrays"]]
+    if packed["version"] < 2:
+        arrays = [*map(with_current_codes, arrays)]
     return _decode(packed["content"], arrays)
 
 
@@ -99,23 +109,13 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     arrays = packed["arrays"]
     header = {"content": packed["content"], "arrays": [[a.dtype.str, a.shape] for a in arrays]}
     text = f"kstat.stream {VERSION}\n{json.dumps(header, default=_refuse)}\n".encode()
-    target = Path(path)
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {target}: there is no folder {target.parent}")
-    draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     parts: list[Any] = [text, *(array.reshape(-1) for array in arrays)]
     digest = hashlib.sha256()
-    try:
-        with draft.open("xb") as file:
-            for part in parts:
-                digest.update(part)
-                file.write(part)
-            file.write(digest.digest())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        for part in parts:
+            digest.update(part)
+            file.write(part)
+        file.write(digest.digest())
 
 
 def _parse(body: bytes, version: int) -> Any:

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._data import Table
-from kstat._data.reading import read_table
-from kstat._data.samples import match_kinds, missing_rows, without_rows
+from kstat._data import Reader, Schema, Table, match_kinds, missing_rows, without_rows
 from kstat._ext import streams
 from kstat._utils import Array, require_memory
 
@@ -93,21 +91,41 @@ def drop_incomplete(sides: Sequence[Side]) -> tuple[list[Side], int]:
     return rest, int(missing.sum())
 
 
-def read_batch(data: Any, label: str, width: int, nan_policy: str) -> Table | None:
+def _is_labelled_row(data: Any) -> bool:
+    """A pandas row is named by its place, and has the columns' names as its index."""
+    name, index = getattr(data, "name", None), getattr(data, "index", None)
+    return getattr(index, "inferred_type", "") == "string" and not isinstance(name, str | None)
+
+
+def read_batch(reader: Reader, data: Any, label: str, width: int, nan_policy: str) -> Table | None:
     """The batch with its cells not yet checked, or None if it has no rows. `width` may be 0."""
     if data is None:
         return None
     if isinstance(data, (numbers.Real, str, np.bool_)):
         data = [data]
-    elif width > 1:
+    elif width > 1 or _is_labelled_row(data):
         # Once the width is known, a flat batch of that length can only be one row.
-        listed = isinstance(data, (list, tuple))
+        listed = isinstance(data, (list, tuple)) and not isinstance(data, Table)
         flat = len(data) > 0 and np.ndim(data[0]) == 0 if listed else getattr(data, "ndim", 0) == 1
-        if flat and len(data) == width:
-            named = hasattr(data, "to_frame")  # a pandas row, whose index holds the column names
+        named = hasattr(data, "to_frame") and hasattr(data, "index")  # a pandas row or column
+        if flat and (len(data) == width or _is_labelled_row(data)):
             data = data.to_frame().T if named else [data] if listed else data[None]
-    table = read_table(data, label)
+    table = reader(data, label)
     return table._replace(keeps_missing=nan_policy == "keep") if table.n_rows else None
+
+
+def check_not_a_row(data: Any, earlier: Any, label: str) -> None:
+    """Pieces of one pandas column share a name, and rows of one table share an index."""
+    if (
+        earlier is not None
+        and data.name != earlier[0]
+        and len(data) > 1
+        and data.index.equals(earlier[1])
+    ):
+        raise ValueError(
+            f"{label} seems to be a row of a table, but the one before it was read as "
+            f"{len(data)} rows of one column; start a new stream, and pass rows as table.iloc[[i]]"
+        )
 
 
 def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[Table]]:
@@ -120,8 +138,8 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
         columns = first._replace(values=np.full((1, first.n_columns), np.nan))
     matched = []
     for table in tables:
-        matched.append(table.matched_to(columns.names, columns.n_columns, columns.label))
-        columns = columns._replace(names=matched[-1].names)
+        matched.append(Schema.of(columns).arrange(table, columns.label))
+        columns = columns._replace(names=matched[-1].names, vectors=matched[-1].vectors)
     if columns.categorical or any(table.categorical for table in matched):
         columns, *matched = match_kinds([columns, *matched])
     known = columns.values
@@ -129,10 +147,11 @@ def match(columns: Table | None, tables: Sequence[Table]) -> tuple[Table, list[T
         if np.isnan(known).any():
             whole = np.isnan(table.values[0]).any()
             known = np.where(np.isnan(table.values[: None if whole else 1]).all(axis=0), known, 0.0)
-    return columns._replace(values=known, label=EARLIER), matched
+    notes = tuple(dict.fromkeys(note for table in [columns, *matched] for note in table.notes))
+    return columns._replace(values=known, label=EARLIER, notes=notes), matched
 
 
 def check_cells(table: Table, nan_policy: str, paired: bool) -> Table:
     """Refuse what the policy forbids. Paired rows are omitted later, with their partners."""
     missing = missing_rows(table, nan_policy)
-    return table if paired else without_rows(table, missing, 0)
+    return table if paired else without_rows([table], missing, 0)[0]

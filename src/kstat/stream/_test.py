@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from kstat._data import Table
 from kstat._result import TestResult
+from kstat.kernels._choice import reads_alike
 from kstat.methods._base import Outcome
 from kstat.stream import _rows
 from kstat.stream._base import Progress, State, Stream
@@ -52,7 +53,9 @@ class StreamTest(Stream):
         )
 
     def _result(self, now: Progress, outcome: Outcome, rows: Sequence[int]) -> TestResult:
-        return outcome.result(now.kernels, rows[:1] if self._paired else rows, now.omitted)
+        return outcome.result(
+            now.kernels, rows[:1] if self._paired else rows, now.omitted, self._notes(now)
+        )
 
 
 class MergeableTest(StreamTest):
@@ -74,10 +77,16 @@ class MergeableTest(StreamTest):
                 f"shards must share one fitted kernel, but have {self.kernel!r} and "
                 f"{other.kernel!r}; call kernel.fit(...) once, and give the result to every shard"
             )
-        by_position = any(kernel._reads_by_position for kernel in kernels)
-        for a, b in zip(self._now.columns, other._now.columns, strict=True):
-            if by_position and a and b and a.names and b.names and a.names != b.names:
-                raise ValueError(f"the shards' columns differ: {a.names} and {b.names}")
+        sides = zip(
+            kernels, other._now.kernels, self._now.columns, other._now.columns, strict=False
+        )
+        for mine, theirs, a, b in sides:
+            by_name = None not in mine._schemas + theirs._schemas and reads_alike(mine, theirs)
+            if not by_name and a and b and a.names and b.names and a.names != b.names:
+                raise ValueError(
+                    f"the shards' columns differ: {a.names} and {b.names}; "
+                    "call kernel.fit(...) once, and give the result to every shard"
+                )
         if self._paired and any(len(set(shard.rows_seen)) > 1 for shard in (self, other)):
             raise ValueError(
                 "a shard has rows that still wait for their partner; send those before merging"

@@ -7,7 +7,7 @@ import numpy as np
 
 from kstat._engine.points import Points
 from kstat._engine.routes.terms import Factor
-from kstat._utils import Array
+from kstat._utils import Array, interruptible
 
 # Costs are in the tile engine's multiply-adds. In one of the nanoseconds that the routes count, it
 # did 20 on the same AVX2 core; it gains more than they do from wider vectors and further cores.
@@ -19,7 +19,7 @@ def compact(keys: Array) -> tuple[Array, Array]:
     if keys.dtype.kind == "i" and 0 <= keys.min() <= keys.max() < 4 * len(keys):
         present = np.bincount(keys) > 0  # ten times as fast as sorting
         return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
-    return np.unique(keys, return_inverse=True)
+    return interruptible(np.unique, keys, return_inverse=True)
 
 
 class Groups(NamedTuple):
@@ -62,9 +62,11 @@ class Columns:
         if key not in self._orders:
             order = self.order(factor) if factor and equal else None
             if order is not None:
-                order = order[np.argsort(self.segments(equal)[order], kind="stable")]
+                order = order[interruptible(np.argsort, self.segments(equal)[order], kind="stable")]
             else:
-                order = np.argsort(self.values(factor) if factor else self.segments(equal))
+                order = interruptible(
+                    np.argsort, self.values(factor) if factor else self.segments(equal)
+                )
             self._orders[key] = order
         return self._orders[key]
 

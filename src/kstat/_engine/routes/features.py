@@ -15,6 +15,7 @@ from kstat._utils import Array
 MAX_FEATURES = 2**24  # 128 MB: the covariances of 4,096 columns
 CHUNK_ROWS = 2048  # summed at a time, which also keeps rounding from piling up
 CHUNK_VALUES = 2**21
+DOMINANT = 100.0  # times the sum of all the other rows' products with themselves
 
 
 def _arrays(columns: Columns, dots: Core) -> list[Array]:
@@ -32,6 +33,15 @@ def _features(arrays: Sequence[Array], rows: slice) -> Array:
     if not blocks:
         return np.ones((rows.stop - rows.start, 1))
     return functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), blocks)
+
+
+def _own_products(arrays: Sequence[Array]) -> Array:
+    """Each row's with itself. The sums add these and take them out, so none may swamp the rest."""
+    squares = [np.einsum("ij,ij->i", a, a, dtype=np.float64) for a in arrays]
+    own = functools.reduce(np.multiply, squares)
+    if 0 < DOMINANT * np.delete(own, top := own.argmax()).sum() < own[top]:
+        raise Declined
+    return own
 
 
 class InnerProducts(Summer):
@@ -57,8 +67,7 @@ class InnerProducts(Summer):
 
     @functools.cached_property
     def _own(self) -> Array:
-        squares = [np.einsum("ij,ij->i", a, a, dtype=np.float64) for a in self.arrays]
-        return functools.reduce(np.multiply, squares)
+        return _own_products(self.arrays)
 
     def product(self, weights: Array) -> Array:
         chunks = self._chunks(max(self.halves, key=_width))
@@ -109,6 +118,7 @@ class FeatureByFeature(Summer):
         return _width(_arrays(columns, dots))
 
     def _each(self) -> Iterator[Array]:
+        _own_products(self.arrays)
         for chosen in itertools.product(*(array.T for array in self.arrays)):
             yield np.prod(chosen, axis=0, dtype=np.float64)
 

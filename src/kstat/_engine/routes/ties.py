@@ -9,7 +9,7 @@ from kstat._engine import tiles
 from kstat._engine.points import Moment, Points, Total, pair_cost
 from kstat._engine.routes.base import NANOSECOND, Groups
 from kstat._engine.routes.terms import Declined
-from kstat._utils import Array, hash_rows, progress_bar
+from kstat._utils import Array, hash_rows, interruptible, progress_bar
 
 SAMPLE_SIZE = 6.0  # times √n: if merging would drop 30% of the rows, it holds 10 equal pairs
 MAX_COUNTS = 2**23  # groups × distinct rows
@@ -67,7 +67,7 @@ class Ties:
         if most < 1 or not _may_repeat(points, most):
             raise Declined
         hashes = _hashes(points)
-        self.order = np.argsort(hashes)
+        self.order = interruptible(np.argsort, hashes)
         hashes = hashes[self.order]
         self.starts = np.flatnonzero(np.r_[True, hashes[1:] != hashes[:-1]])
         if len(self.starts) > most:
