@@ -11,6 +11,7 @@ from .tile cimport PANEL, Arena, Tile, carve, grain
 
 cdef enum:
     FEATURE_CHUNK = 128   # a panel of this many features stays in L1
+    PACKED_FEATURES = 1024
     FEW_FEATURES = 3      # up to here subtracting costs no more than the expansion
     WORTH_CHECKING = 24   # from here a wasted expansion is rare and the check is cheap
     WEIGHTED_SQUARED = -1  # SQUARED with unequal scales
@@ -76,20 +77,23 @@ cdef inline void split_scale(const Step* step, Workspace* work) noexcept nogil:
 cdef inline void pack_panels(
     const Step* step, const Item* item, const real* centre, const real* scale, real* panels
 ) noexcept nogil:
-    cdef Py_ssize_t j, k, d = step.features, count = item.column_stop - item.column_start
+    cdef Py_ssize_t j, k, first, stop, d = step.features, count = item.column_stop - item.column_start
     cdef const real* point
     cdef real* lane
-    for j in range(round_up(count, grain())):
-        # Padding repeats the last point, which keeps it finite and within the tile's reach.
-        point = <const real*>step.columns
-        point += (item.column_start + min(j, count - 1)) * step.column_stride
-        lane = panels + j // PANEL * PANEL * d + j % PANEL
-        if centre == NULL:
-            for k in range(d):
-                lane[k * PANEL] = point[k] * scale[k]
-        else:
-            for k in range(d):
-                lane[k * PANEL] = (point[k] - centre[k]) * scale[k]
+    # A point's features lie a cache line apart in its panel, so wide ones go a part at a time.
+    for first from 0 <= first < d by PACKED_FEATURES:
+        stop = min(first + PACKED_FEATURES, d)
+        for j in range(round_up(count, grain())):
+            # Padding repeats the last point, which keeps it finite and within the tile's reach.
+            point = <const real*>step.columns
+            point += (item.column_start + min(j, count - 1)) * step.column_stride
+            lane = panels + j // PANEL * PANEL * d + j % PANEL
+            if centre == NULL:
+                for k in range(first, stop):
+                    lane[k * PANEL] = point[k] * scale[k]
+            else:
+                for k in range(first, stop):
+                    lane[k * PANEL] = (point[k] - centre[k]) * scale[k]
 
 
 cdef inline void pack_strip(

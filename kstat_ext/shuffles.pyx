@@ -268,8 +268,8 @@ cdef class FeatureProduct(Shuffled):
         for u in range(16):
             for v in range(16):
                 cross[u][v] = 0
-        for start from 0 <= start < self.size by ROW_CHUNK:
-            stop = min(start + ROW_CHUNK, self.size)
+        for start from 0 <= start < self.left.shape[0] by ROW_CHUNK:
+            stop = min(start + ROW_CHUNK, self.left.shape[0])
             for i in range(start, stop):
                 total -= self.left_norms[i] * self.right_norms[order[i]]
             for p from 0 <= p < self.left.shape[1] by BLOCK_HEIGHT:
@@ -289,6 +289,40 @@ cdef class FeatureProduct(Shuffled):
             for v in range(16):
                 total += cross[u][v] * cross[u][v]
         return total
+
+
+cdef class SparseFeatureProduct(FeatureProduct):
+    """The same sum if `left` lists only the first rows, and `common` is each of the others.
+
+    The columns of `right` must sum to 0. A draw then places only the listed rows.
+    """
+
+    cdef double constant
+
+    def __init__(self, left, common, right):
+        super().__init__(left - common, right)
+        self.left_norms = (left * left).sum(axis=1) - (common * common).sum()
+        self.constant = -(common * common).sum() * (right * right).sum()
+        self.size = len(right)
+
+    cdef int prepare(self, Py_ssize_t draws, int threads) except -1:
+        np.asarray(self.orders)[:, :self.size] = np.arange(self.size)
+        return Shuffled.prepare(self, draws, threads)
+
+    cdef void draw(self, Py_ssize_t start, Py_ssize_t stop, int slot) noexcept nogil:
+        cdef int32_t* order = &self.orders[slot, 0]
+        cdef Py_ssize_t at, i, there, count = self.left.shape[0] if self.pool_ends.shape[0] else 0
+        cdef uint64_t state
+        for at in range(start, stop):
+            state = self.seeds[at]
+            for i in range(count):
+                there = i + random_below(&state, self.size - i)
+                order[i], order[there] = order[there], order[i]
+            self.out[at] = self.measure(order) + self.constant
+            for i in range(count):  # every later place that changed gave its row to an early one
+                if order[i] >= count:
+                    order[order[i]] = order[i]
+                order[i] = i
 
 
 cdef class StratifiedProduct(Shuffled):

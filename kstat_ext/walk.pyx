@@ -20,6 +20,7 @@ cdef enum:
     MIN_SIDE = 128               # a whole number of tiles in either precision
     MAX_COLUMNS = 512            # packed once per item, to stay in L2
     PACKED_VALUES = 1 << 19      # bounds an item's packed columns when rows are very wide
+    MIN_COLUMNS = 64             # with fewer, packing an item's rows costs more than its products
     ROW_STEP = 96                # a whole number of strips
     ITEMS_PER_THREAD = 1024
     PARTS_PER_THREAD = 1 << 18
@@ -35,7 +36,7 @@ cdef double count_pairs(const Walk* walk, Region r) noexcept nogil:
 
 cdef void size_items(Walk* walk) noexcept nogil:
     """Choose the items' shape from `plan` and `regions`, and count the cost of the pass."""
-    cdef Py_ssize_t i, side, widest = 1, features = 1
+    cdef Py_ssize_t i, side, packed, widest = 1, features = 1
     cdef double pairs = 0
     cdef bint given = False
     walk.pair_cost = 2 * walk.plan.n_moments
@@ -49,7 +50,8 @@ cdef void size_items(Walk* walk) noexcept nogil:
     walk.total_cost = pairs * walk.pair_cost
 
     side = round_up(<Py_ssize_t>sqrt(pairs / 128) + 1, MIN_SIDE)
-    side = min(side, <Py_ssize_t>MAX_COLUMNS, round_up(PACKED_VALUES // features + 1, 16))
+    packed = max(PACKED_VALUES // features + 1, <Py_ssize_t>MIN_COLUMNS)
+    side = min(side, <Py_ssize_t>MAX_COLUMNS, round_up(packed, 16))
     walk.item_columns = walk.plan.max_columns = min(side, widest)
     if walk.plan.reduction == PAIRED:
         walk.item_rows = MIN_SIDE if given else 32 * MIN_SIDE

@@ -92,3 +92,13 @@ def test_where_an_outlier_sits_does_not_matter(kernel, seed, n, size, dtype):
     for call, other in ((kstat.hsic_test, y[moved]), (kstat.mmd_test, y)):
         first, second = call(x, y, **options), call(x[moved], other, **options)
         assert first.details["z"] == pytest.approx(second.details["z"], abs=2e-3, rel=1e-4)
+
+
+@pytest.mark.parametrize(("kernel", "n"), [(k.Auto(), 700), (k.Gaussian(), 2500)], ids=repr)
+@settings(max_examples=6)
+@given(seeds, st.lists(st.sampled_from(list(COLUMNS)[:-1]), min_size=2, max_size=5))
+def test_no_order_moves_the_bandwidth_of_many_rows(kernel, n, seed, names):
+    g = np.random.default_rng(seed)
+    x = np.column_stack([COLUMNS[name](g, n) for name in names]).astype(float)
+    shuffled = g.permutation(x)[:, ::-1]
+    assert kernel.fit(shuffled).bandwidth == pytest.approx(kernel.fit(x).bandwidth, rel=1e-9)

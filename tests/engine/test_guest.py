@@ -169,3 +169,20 @@ def test_bad_options(options):
         kstat.options(**options),
     ):
         pass
+
+
+def test_ctrl_c_is_heard_during_a_long_sort():
+    script = """
+        import signal, threading
+        from kstat._utils import interruptible
+        done, ended = threading.Event(), []
+        def sort(rows):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            ended.append(done.wait(20))
+        try:
+            interruptible(sort, range(2**21))
+        except KeyboardInterrupt:
+            print(not ended)
+            done.set()
+    """
+    assert run_python(script) == "True"

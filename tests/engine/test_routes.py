@@ -360,3 +360,13 @@ def test_ctrl_c_is_heard_within_a_sweep():
                 print(time.process_time() - start < 0.5)
     """
     assert run_python(script).split() == ["True"] * 3
+
+
+def test_a_table_too_large_for_the_grid_goes_in_batches(g, monkeypatch):
+    points, sizes = embed(Gaussian(1.0), g.normal(size=(600, 2))), np.full(40, 15)
+    monkeypatch.setattr(grid, "GRID_VALUES", 200_000)
+    with using_routes("grid") as taken:
+        batched = _engine.group_sums(points, sizes)
+    with using_routes("tiles"):
+        assert_close(batched, _engine.group_sums(points, sizes), 225)
+    assert taken == ["grid"]

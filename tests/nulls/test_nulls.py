@@ -121,3 +121,22 @@ def test_bins_cover_every_row_and_let_every_group_move(sizes):
     for group in np.argsort(sizes)[:-1]:
         moving = (bins.groups == group) & (bins.pools >= 0)
         assert moving.sum() >= min(sizes[group], 8)
+
+
+def test_sparse_feature_draws_are_uniform_over_the_dense_sums(g):
+    left, right = (
+        np.r_[np.ones((3, 2)), g.normal(size=(2, 2)), np.ones((3, 2))],
+        g.normal(size=(8, 3)),
+    )
+    left, right = left - left.mean(axis=0), right - right.mean(axis=0)
+    a, b = (f @ f.T * (1 - np.eye(8)) for f in (left, right))
+    orders = (
+        np.insert(np.delete(np.arange(8), p), 3, p) for p in itertools.permutations(range(8), 2)
+    )
+    possible = np.array([(a * b[np.ix_(p, p)]).sum() for p in orders])
+    for resampler in (feature_resampler(left, right), feature_resampler(right, left)):
+        assert isinstance(resampler.job, shuffles.SparseFeatureProduct)
+        assert resampler.observed() == pytest.approx((a * b).sum())
+        gaps = np.abs(resampler.draw(5600, g)[:, None] - possible)
+        assert gaps.min(axis=1).max() < 1e-10
+        assert stats.chisquare(np.bincount(gaps.argmin(axis=1), minlength=56)).pvalue > 1e-4

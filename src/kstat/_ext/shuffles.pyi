@@ -16,6 +16,9 @@ class JointProduct(Shuffled):
 class FeatureProduct(Shuffled):
     def __init__(self, left: Array, right: Array) -> None: ...
 
+class SparseFeatureProduct(Shuffled):
+    def __init__(self, left: Array, common: Array, right: Array) -> None: ...
+
 class StratifiedProduct(Shuffled):
     def __init__(
         self, left: Array, right: Array, ends: Array, within: Array, own: Array, norms: Array

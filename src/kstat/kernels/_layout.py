@@ -15,14 +15,15 @@ from kstat._utils import Array
 from kstat.kernels._base import FITTED_ON
 from kstat.kernels._rows import (
     comparable_codes,
-    invariant_keys,
     median_distance,
-    representative_rows,
+    radii,
+    scattered,
 )
 from kstat.kernels._scores import Scores
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
 MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
+CURVATURE = 0.02  # of a sum of scores, so that rows of opposite ones do not tie
 
 # Labels tell nothing if this share of the rows has one to itself, and none is common.
 UNIQUE_SHARE, COMMON_LABEL, LEAST_LABELS = 0.9, 5, 20
@@ -46,7 +47,9 @@ class Vector:
             return Vector(start, stop, 1.0, (0.0,) * (stop - start))
         chosen = own if whole.all() else own.rows(whole)
         if chosen.n_rows > MEDIAN_ROWS:
-            chosen = chosen.rows(representative_rows(invariant_keys(chosen, ()), MEDIAN_ROWS))
+            chosen = chosen.rows(
+                np.argsort(radii(chosen.values))[scattered(chosen.n_rows, MEDIAN_ROWS)]
+            )
         unit = 2.0 ** math.frexp(float(np.median(np.abs(chosen.values).max(axis=1))))[1]
         ordered = np.sort(chosen.values, axis=0)
         raw = Vector(0, stop - start, 1 / unit, tuple(ordered[len(ordered) // 2].tolist()))
@@ -140,13 +143,27 @@ class Layout:
         return {name: value for name, value in vars(self).items() if name != "schema"}
 
     def typical_rows(self, sample: Table) -> Table:
+        """A few that no order of rows or columns, unit, rotation or name of a label changes."""
         if sample.n_rows <= MEDIAN_ROWS:
             return sample
-        ignored = {*self.uninformative} - {*self.coded}
-        kept = [k for k in range(sample.n_columns) if k not in ignored]
-        coded = set(self.coded)
-        keys = invariant_keys(sample.columns(kept), [at for at, k in enumerate(kept) if k in coded])
-        return sample.rows(representative_rows(keys, MEDIAN_ROWS))
+        values, parts = sample.floats(), []
+        if self.scores is not None:
+            scores = self.scores(values, self.numeric)
+            parts.append(scores * (1 + CURVATURE * scores))
+        parts += [radii(values[:, vector.start : vector.stop])[:, None] for vector in self.vectors]
+        for codes in comparable_codes(sample.columns(self.coded)).T if self.coded else ():
+            _, places, counts = np.unique(codes, return_inverse=True, return_counts=True)
+            parts.append(np.log(counts)[places, None])
+        terms = parts[0] if len(parts) == 1 else np.hstack(parts)
+        sums = np.einsum("ij->i", terms, dtype=np.float64).round(9)
+        order = np.argsort(sums)
+        if (
+            sums[order[1:]] == sums[order[:-1]]
+        ).any():  # rows may hold one set of values in two orders
+            order = np.lexsort(
+                (np.einsum("ij,j->i", terms, np.cos(np.arange(terms.shape[1]))), sums)
+            )
+        return sample.rows(order[scattered(sample.n_rows, MEDIAN_ROWS)])
 
     def channels(self, table: Table) -> tuple[Table, Table]:
         """The matched table, to read numbers from and to read codes from.

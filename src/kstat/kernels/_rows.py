@@ -8,7 +8,7 @@ import numpy as np
 from kstat import _engine
 from kstat._data import Table, as_labels, pool, pooled_rows
 from kstat._engine import Operation, Points, engine_for
-from kstat._utils import Array, hash_rows
+from kstat._utils import Array, hash_rows, spaced
 
 FIT_ROWS = 100_000  # past this, kernels are fitted on a fixed subsample
 _FEW_DIFFERING = 16
@@ -24,9 +24,25 @@ def comparable_codes(table: Table) -> Array:
     return engine_for(values).map_rows(values, _codes, table.n_columns, values.dtype)
 
 
-def representative_rows(keys: Array, count: int) -> Array:
+@functools.lru_cache(maxsize=4)
+def scattered(n: int, count: int) -> Array:
+    """Fixed places below n, in no pattern that sorted rows could fall in with."""
+    return np.argsort(hash_rows(np.arange(n)[:, None]))[spaced(n, count)]
+
+
+def representative_rows(values: Array, count: int) -> Array:
     """Evenly spaced rows in the order of their hashes: tied rows keep their share."""
-    return np.argsort(hash_rows(keys))[(2 * np.arange(count) + 1) * len(keys) // (2 * count)]
+    if values.shape[1] > 1:  # in an order that the columns' own cells decide
+        sums = (values.astype(np.float64) + 0.0).view(np.uint64).sum(axis=0)
+        values = values[:, np.argsort(sums, kind="stable")]
+    return np.argsort(hash_rows(values))[spaced(len(values), count)]
+
+
+def radii(vectors: Array) -> Array:
+    """Each one's distance from their mean, in units of the median one."""
+    vectors = np.nan_to_num(vectors.astype(np.float64))
+    lengths = np.linalg.norm(vectors - vectors.mean(axis=0), axis=1)
+    return lengths / (np.median(lengths) or 1.0)
 
 
 def invariant_keys(sample: Table, coded: Collection[int]) -> Array:
@@ -34,9 +50,7 @@ def invariant_keys(sample: Table, coded: Collection[int]) -> Array:
     keys, values, coded, stops = [], sample.floats(), set(coded), dict(sample.vectors)
     for k in (span[0] for span in sample.column_spans()):
         if k in stops:
-            vectors = np.nan_to_num(values[:, k : stops[k]].astype(np.float64))
-            cells = np.linalg.norm(vectors - vectors.mean(axis=0), axis=1)
-            cells = np.rint(cells / (np.median(cells) or 1.0) * 2**20)
+            cells = np.rint(radii(values[:, k : stops[k]]) * 2**20)
         else:
             cells = _codes(values[:, k]) if k in coded else values[:, k]
         _, ranks, counts = np.unique(cells, return_inverse=True, return_counts=True)

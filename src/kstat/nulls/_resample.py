@@ -8,13 +8,14 @@ import numpy as np
 from numpy.random import Generator
 
 from kstat._engine.builds import shuffles
-from kstat._utils import Array, progress_bar, thread_count
+from kstat._utils import Array, progress_bar, spaced, thread_count
 from kstat.nulls._kinds import Permutation
 from kstat.nulls._pvalues import Calibration
 
 ENOUGH_EXCEEDANCES = 100  # the p-value is then known to about 10%
 LONG_RUN = 2e9  # terms in all resamples, about a second: shorter runs are not stopped early
 LOOKUP_TERMS = 0.5  # the cost of one lookup of a sum of 4 × 4 entries
+SPARSE_SHARE = 0.25  # of the rows: if no more differ from the commonest, only they are placed
 BATCH_TERMS = 5e7  # per thread, between checks for Ctrl-C
 
 
@@ -47,7 +48,7 @@ class Resampler(NamedTuple):
     def draw(self, count: int, rng: Generator, stop_at: float | None = None) -> Array:
         """With `stop_at`, ends once the sum has reached it often enough."""
         seeds = rng.integers(2**64, size=count, dtype=np.uint64)
-        terms = self.terms + 4 * self.job.size
+        terms = self.terms + min(4 * self.job.size, 4 * self.terms + 1)
         threads = thread_count() if terms * count > 1e6 else 1
         batch = threads * math.ceil(BATCH_TERMS / terms)
         batches: list[Array] = []
@@ -96,10 +97,24 @@ def table_resampler(table: Array, weights: Array, pools: Sequence[Array]) -> Res
     return Resampler(job, Pools.of(*pools), terms)
 
 
+def _unusual_rows(features: Array) -> tuple[Array, Array]:
+    """The rows that differ from the one that most are, if most are one; and that row."""
+    some = features[spaced(len(features), 65)]
+    common = np.sort(some, axis=0)[len(some) // 2]
+    gaps = np.abs(features - common).max(axis=1)
+    return np.flatnonzero(gaps > 1e-9 * gaps.max()), common
+
+
 def feature_resampler(left: Array, right: Array) -> Resampler:
-    """Σ (left[i]·left[j])(right[π(i)]·right[π(j)]) over i ≠ j, for at most 16 features each."""
-    terms = len(left) * max(left.shape[1], 4) * max(right.shape[1], 4) / 2
-    return Resampler(shuffles.FeatureProduct(left, right), Pools.of(np.arange(len(left))), terms)
+    """Σ (left[i]·left[j])(right[π(i)]·right[π(j)]) over i ≠ j, for at most 16 centred features."""
+    n, each = len(left), max(left.shape[1], 4) * max(right.shape[1], 4) / 2
+    choices = [(*_unusual_rows(a), a, b) for a, b in ((left, right), (right, left))]
+    rare, common, a, b = min(choices, key=lambda choice: len(choice[0]))
+    if not 0 < len(rare) <= SPARSE_SHARE * n:
+        return Resampler(shuffles.FeatureProduct(left, right), Pools.of(np.arange(n)), n * each)
+    order = np.r_[rare, np.delete(np.arange(n), rare)]
+    job = shuffles.SparseFeatureProduct(a[rare], common, b[order])
+    return Resampler(job, Pools.of(np.arange(n)), len(rare) * each)
 
 
 def joint_resampler(tables: Array) -> Resampler:

@@ -110,11 +110,13 @@ class Coder:
     def __call__(self, column: int) -> Column:
         cells = np.concatenate([table.values[:, column] for table in self.tables])
         if column in self.categorical:
-            cells = as_labels(cells) if cells.dtype.kind == "f" else cells
-            self._note_labels(column, cells)
             labels, codes = interruptible(np.unique, cells, return_inverse=True)
+            if labels.dtype.kind == "f" and (spelt := as_labels(labels)) is not labels:
+                labels, places = np.unique(spelt, return_inverse=True)
+                codes = places[codes]
             if not self.keep_missing and labels[-1] != labels[-1]:
                 codes[codes == len(labels) - 1] = -1
+            self._note_labels(column, codes[:: len(codes) // FIT_ROWS + 1])
             return _indicators(codes, labels, self.mismatch)
         first = self.tables[0]
         table = Table(cells[:, None], first.describe(column), keeps_missing=first.keeps_missing)
@@ -129,18 +131,10 @@ class Coder:
             self._untied = found, found.codes[order]
         return found
 
-    def _note_labels(self, column: int, cells: Array) -> None:
-        if not self.keep_missing:
-            cells = cells[cells == cells]
-        if (
-            share := unique_share(np.nan_to_num(cells[:: len(cells) // FIT_ROWS + 1], nan=-1))
-        ) >= MOSTLY_UNIQUE:
-            where = (
-                self.tables[0]
-                ._replace(label=" and ".join(t.label for t in self.tables))
-                .describe(column)
-            )
-            self.notes.append(note_on_labels(where, ignored=False))
+    def _note_labels(self, column: int, codes: Array) -> None:
+        if (share := unique_share(codes[codes >= 0])) >= MOSTLY_UNIQUE:
+            both = self.tables[0]._replace(label=" and ".join(table.label for table in self.tables))
+            self.notes.append(note_on_labels(both.describe(column), ignored=False))
             self.n_ignored += share >= UNIQUE_SHARE
 
     def _numeric(self, table: Table) -> Column:

@@ -15,7 +15,7 @@ from kstat._engine import tiles
 from kstat._engine.routes.base import NANOSECOND, Columns, Groups, Summer, compact
 from kstat._engine.routes.terms import Core, Declined, Factor
 from kstat._ext import grids
-from kstat._utils import Array, thread_count
+from kstat._utils import Array, chunks, thread_count
 
 ORDERS = (8, 12, 16, 20, 24, 32)
 TOLERANCE = 4e-15  # of one interpolation along one axis
@@ -124,7 +124,7 @@ class Grid(Summer):
         if len(smooth) > 3:
             raise Declined
         self.columns, self.smooth, self.equal = columns, smooth, equal
-        self.cost, self.order = math.inf, 0
+        self.cost, self.order, self.batch = math.inf, 0, 0
         n, d = columns.n, len(smooth)
         self.most_values = max(GRID_VALUES, 8 * n)
         for order in ORDERS:
@@ -137,13 +137,15 @@ class Grid(Summer):
             if max(axis.reach for axis in axes) > MAX_REACH:
                 continue
             boxes = self._expected_boxes(axes)
-            values = boxes * order**d * max(groups, 1)
+            values = boxes * order**d
             steps = sorted(2 * axis.reach + 1 for axis in axes)
             filled = sum(min(count, boxes ** (1 / d)) for count in steps)
-            time += uses * values * (10 + 0.25 * order * filled + 0.03 * groups)
-            links = boxes * max(groups, 1) * math.prod(steps[1:] or steps)
-            if max(values, links) <= self.most_values and NANOSECOND * time < self.cost:
-                self.cost, self.order = NANOSECOND * time, order
+            time += uses * values * max(groups, 1) * (10 + 0.25 * order * filled + 0.03 * groups)
+            batch = int(self.most_values / max(values, boxes * math.prod(steps[1:] or steps)))
+            if 0 < batch < groups:  # each batch of groups meets every other, spread anew
+                time += uses * math.ceil(groups / batch) * (n * each + 2 * values * groups)
+            if batch and NANOSECOND * time < self.cost:
+                self.cost, self.order, self.batch = NANOSECOND * time, order, batch
 
     def _axes(self, order: int) -> list[Axis]:
         return [Axis.fit(f, order, span) for f, span in zip(self.smooth, self._spans, strict=True)]
@@ -193,15 +195,19 @@ class Grid(Summer):
         passes = list(zip(_neighbours(occupied, moves), kernels, strict=True))
         return Layout(places, boxes, len(occupied), passes)
 
-    def _spread(self, weights: Array, groups: Groups | None = None) -> Array:
-        """[group and box, node]."""
+    def _spread(
+        self, weights: Array, groups: Groups | None = None, some: slice = slice(1)
+    ) -> Array:
+        """[group and box, node], for `some` of the groups."""
         places, boxes, n_boxes, passes = self._layout
-        copies = len(groups.starts) if groups else 1
+        copies = some.stop - (some.start or 0)
         most = max(len(neighbours) for neighbours, _ in passes)
         if copies * most * self.order ** len(places) > 4 * self.most_values:
             raise Declined  # far more boxes than the sample suggested
         if groups:
-            boxes = boxes + groups.labels * n_boxes
+            rows = slice(*np.append(groups.starts, len(boxes))[[some.start, some.stop]])
+            boxes = boxes[rows] + (groups.labels[rows] - some.start) * n_boxes
+            places, weights = np.ascontiguousarray(places[:, rows]), weights[rows]
         return grids.spread(places, boxes, weights, copies * n_boxes, self.order)
 
     def _convolve(self, grid: Array) -> Array:
@@ -219,11 +225,18 @@ class Grid(Summer):
         return sums
 
     def half_table(self, left: Array, right: Array, groups: Groups) -> Array:
-        sources = self._spread(left, groups)
-        targets = sources if right is left else self._spread(right, groups)
-        a, b = (grid.reshape(len(groups.starts), -1) for grid in (self._convolve(sources), targets))
-        table = -np.diag(groups.sum(left * right))
-        for start in range(0, a.shape[1], PRODUCT_COLUMNS):
-            part = slice(start, start + PRODUCT_COLUMNS)
-            table += tiles.matmul(a[:, part], b[:, part])
+        table, batches = (
+            -np.diag(groups.sum(left * right)),
+            [*chunks(len(groups.starts), self.batch)],
+        )
+        for down in batches:
+            sources = self._spread(left, groups, down)
+            a = self._convolve(sources).reshape(down.stop - down.start, -1)
+            for across in batches:
+                again = right is left and across == down
+                b = (sources if again else self._spread(right, groups, across)).reshape(
+                    -1, a.shape[1]
+                )
+                for part in chunks(a.shape[1], PRODUCT_COLUMNS):
+                    table[down, across] += tiles.matmul(a[:, part], b[:, part])
         return table / 2
