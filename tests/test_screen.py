@@ -38,7 +38,8 @@ def table(g, n, shift=0.0, holes=0.0):
 def test_two_sample_matches_the_dense_statistic(g, n, policy, holes):
     x, y = table(g, n, 0, holes), table(g, n + 9, 0.7, holes)
     result = screen.two_sample(x, y[y.columns[::-1]], nan_policy=policy)
-    expected = [reference.mmd2(x[[name]], y[[name]], nan_policy=policy) for name in x]
+    kernels = {name: Delta() if name == "id" and policy != "keep" else None for name in x}
+    expected = [reference.mmd2(x[[c]], y[[c]], kernel=kernels[c], nan_policy=policy) for c in x]
     assert result.column.tolist() == list(x)
     np.testing.assert_allclose(result.statistic, expected, rtol=0.01, atol=2e-5)
     rows = x.count() + y.count() if policy == "omit" else 2 * n + 9
@@ -50,6 +51,8 @@ def test_independence_matches_the_dense_statistic(g, policy, holes):
     x = table(g, 300, holes=holes).drop(columns="constant")
     result = screen.independence(x, nan_policy=policy)
     fitted = {name: Auto().fit(x[[name]], nan_policy=policy) for name in x}
+    if policy != "keep":  # alone, the default kernel refuses labels that never repeat
+        fitted["id"] = Delta()
     for k, (a, b) in enumerate(zip(result.column, result.other, strict=True)):
         options = {"kernel": (fitted[a], fitted[b]), "nan_policy": policy}
         expected = reference.hsic(x[[a]], x[[b]], **options)

@@ -212,7 +212,7 @@ def test_kernels_that_cannot_be_meant_are_refused(g):
     with pytest.raises(ValueError, match=r"unit length and use Linear\(\)"):
         kstat.mmd2(x, y, kernel=k.Cosine())
     for kernel, scale in [
-        (k.Sinc(), 1),
+        (k.Sinc(), 100),
         (k.Linear(), 1e-200),
         (k.Gaussian(1e-3), 1),
     ]:

@@ -11,7 +11,6 @@ from support import run_python
 from threadpoolctl import threadpool_limits
 
 import kstat
-from kstat._ext import parallel
 from kstat._utils import machine, options
 from kstat.kernels import Distance, Gaussian
 from kstat.nulls import Permutation
@@ -106,9 +105,10 @@ def test_thread_limits_are_obeyed():
         run_python(f"import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); {count}")
         == "1"
     )
-    if parallel.OPENMP:
-        with threadpool_limits(1):
-            assert options.thread_count() == 1
+    before = options.thread_count()
+    with threadpool_limits(1):
+        assert options.thread_count() == 1
+    assert options.thread_count() == before
 
 
 @pytest.mark.parametrize(

@@ -269,7 +269,7 @@ def test_nothing_varies():
     with using_routes() as taken:
         assert kstat.mmd_test(x, x, rng=0).pvalue == 1
         assert kstat.hsic_test(x, np.arange(20_000), rng=0).pvalue == 1
-    assert "tiles" not in (taken[0], taken[-1])
+    assert "tiles" not in (taken[0], taken[3])  # between them, the centring on a few landmarks
 
 
 def test_routes_are_taken_when_they_win(g):

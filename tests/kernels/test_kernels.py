@@ -93,7 +93,7 @@ def test_constant_and_id_columns_do_no_harm(g):
 
 @pytest.mark.parametrize("kernel", COMPILED, ids=repr)
 def test_the_result_carries_a_settled_kernel(g, kernel):
-    x, y = g.normal(size=(2, 40, 2))
+    x, y = g.normal(size=(30, 2))[g.integers(30, size=(2, 40))]
     result = kstat.mmd_test(x, y, kernel=kernel, null="spectral")
     settled = pickle.loads(pickle.dumps(result.kernel))
     assert settled == kernel.fit(x, y) == settled.fit(100 * x)

@@ -67,6 +67,7 @@ def test_hsic_matches_its_dense_twin(g, small_chunks):
     cosine = (a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b)
     assert result.statistic == pytest.approx((a * b).sum() / (701 * 698), abs=1e-12)
     assert result.details["z"] == pytest.approx(cosine * (701 * 698 / 2) ** 0.5)
+    options |= {"kernel": result.kernel}
     assert kstat.cka(x, y, **options) == pytest.approx(cosine)
     biased = (double_centre(grams[0]) * double_centre(grams[1])).sum() / 701**2
     assert kstat.hsic(x, y, estimator="biased", **options) == pytest.approx(biased)

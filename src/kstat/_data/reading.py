@@ -127,7 +127,7 @@ class Reader:
         except (TypeError, ValueError) as error:
             if self._reads is None:
                 raise
-            self._errors[name] = error
+            self._errors.setdefault(name, error)
             return Column(np.zeros(len(frame), np.float32))
 
     def _frame(self, data: Any, label: str) -> Table | None:

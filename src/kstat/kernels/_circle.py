@@ -20,7 +20,7 @@ from kstat.kernels._traits import Traits
 
 MAX_ORDER = 1000  # harmonic n magnifies the rounding of an angle n times
 MAX_ALPHA = 0.999  # and Poisson's peak 1/(1 − α) times
-MAX_ANGLES = 8  # a product of more cosines is nearly 0, and surely not what was meant
+MAX_ANGLES = 32  # a product of more cosines is nearly 0, and surely not what was meant
 FEW_HARMONICS = 6  # past this two sines cost less than an inner product of features
 MERGED_FEATURES = 16  # one more step of a program costs as much as this many features
 
