@@ -3,14 +3,19 @@
 _arguments   the options
 _commands    which library calls answer each command
 _report      the verdict as text or JSON
-_samples     from files and column names to checked arrays
-_files       .npy and Parquet, and what every kind of file offers
-_text        CSV and TSV: the header, and rows that do not fit it
+_names       from the user's lists of names to columns
+_columns     whether a column means what it seems to, and the tables for the library
+_files       what every kind of file offers, and .npy
+_query       what the files that DuckDB reads have in common
+_typed       Parquet and JSON, which know the types of their columns
+_text        CSV and its relatives: the separator, the header, and rows that do not fit it
 _cells       what a cell of text means
 """
 
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import kstat
 from kstat.cli import _commands
@@ -27,8 +32,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     run = _commands.two_sample if arguments.command == "two-sample" else _commands.independence
     try:
-        with kstat.options(threads=arguments.threads, progress=sys.stderr.isatty()):
-            report = run(arguments)
+        with (
+            tempfile.TemporaryDirectory(prefix="kstat-") as scratch,
+            kstat.options(threads=arguments.threads, progress=sys.stderr.isatty()),
+        ):
+            copies = (Path(scratch, name) for name in ("A", "B"))
+            report = run(list(map(_commands.open_file, arguments.files, copies)), arguments)
         text = report.json() if arguments.json else report.text()
         encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe may lack a column's letters
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

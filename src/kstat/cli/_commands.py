@@ -1,178 +1,118 @@
 """Which columns each command reads, and which library calls answer it."""
 
 import argparse
-import collections
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kstat
-from kstat._utils import Array
+from kstat._data.table import Table
+from kstat.cli._cells import Reading
+from kstat.cli._columns import Columns
+from kstat.cli._files import Column, File, NpyFile
+from kstat.cli._names import Names, in_either, listed, matched_order
 from kstat.cli._report import Report
-from kstat.cli._samples import (
-    Names,
-    Sample,
-    count_missing,
-    holds_words,
-    listed,
-    open_file,
-    read_sample,
-)
-from kstat.kernels import Auto
+from kstat.cli._text import TextFile
+from kstat.cli._typed import JsonFile, ParquetFile
 
+UNREADABLE = ".xlsx .xls .ods .npz .pkl .feather .arrow .h5 .zip .bz2 .xz .zst"
 ALIGNMENT_ROWS = 20_000  # exact CKA is quadratic in the rows
 
 
-def _choices(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {"rng": arguments.seed, "nan_policy": arguments.nan_policy}
+def open_file(options: argparse.Namespace, copy: Path) -> File:
+    if not options.path.exists():
+        raise ValueError(f"{options.path} does not exist; pass the path of a local file")
+    if options.path.is_dir() or options.suffix in (".parquet", ".parq", ".pq"):
+        return ParquetFile(options, copy)
+    if options.suffix in UNREADABLE.split():
+        raise ValueError(f"{options.path} is a {options.suffix} file; save it as CSV or Parquet")
+    if options.suffix in (".json", ".jsonl", ".ndjson"):
+        return JsonFile(options, copy)
+    return NpyFile(options, copy) if options.suffix == ".npy" else TextFile(options, copy)
 
 
-def _in_either(files: Sequence[Names], lists: Sequence[str]) -> list[set[int]]:
-    """The positions in each file of columns that at least one of them must have."""
-    found, unknown = zip(*(names.expand(lists) for names in files), strict=True)
-    for name in unknown[0]:
-        if name in unknown[-1]:
-            raise files[0].refuse(name)
-    return [set(positions) for positions in found]
+def _choices(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of the test, and those of its screen."""
+    shared = {"kernel": arguments.kernel, "rng": arguments.seed, "nan_policy": arguments.nan_policy}
+    screening = shared | ({"kernel": None} if arguments.kernel == "adaptive" else {})
+    return shared | {"method": arguments.method, "null": arguments.null}, screening
 
 
-def _match(files: Sequence[Names], chosen: Sequence[list[int]]) -> list[int]:
-    """The second file's columns in the order of the first's: by name, if both have names."""
-    first, second = (names.file for names in files)
-    if not (first.has_header and second.has_header):
-        if len(chosen[0]) != len(chosen[1]):
-            raise ValueError(
-                f"{first.path} has {len(chosen[0])} columns and {second.path} has "
-                f"{len(chosen[1])}; without names they are matched by position, so pass --exclude"
-            )
-        return chosen[1]
-    matched = [files[1].find(first.names[k]) for k in chosen[0]]
-    order = [found[0] for found in matched if len(found) == 1]
-    if len(order) == len(matched) and sorted(order) == sorted(chosen[1]):
-        return order
-    own = (
-        [first.names[k] for k, found in zip(chosen[0], matched, strict=True) if len(found) != 1],
-        [second.names[k] for k in chosen[1] if k not in order],
-    )
-    sides = zip((first, second), own, strict=True)
-    only = "; ".join(f"only {file.path} has {listed(names)}" for file, names in sides if names)
-    raise ValueError(
-        f"the files have different columns: {only or 'some differ only in case'}. "
-        "Rename them, or pass --exclude or --columns"
-    )
+def _split(table: Table, by: Column) -> list[Table]:
+    """The rows with each label. Those without one are a sample only if missing is a value."""
+    codes, firsts, groups, sizes = np.unique(by.values, True, True, True)
+    kept = np.flatnonzero(~np.isnan(codes) | (by.file.options.nan_policy == "keep"))
+    if len(kept) < 2:
+        raise ValueError(f"column {by.name!r} has only one label, so --by makes only one sample")
+    if (lone := kept[sizes[kept] == 1]).size:
+        raise ValueError(f"{by.first(groups == lone[0])}, but a sample needs more than that row")
+    labels = [str(cell).strip() or "(missing)" for cell in by.file.cells(by.position)[firsts]]
+    rows = np.split(np.argsort(groups, kind="stable"), sizes.cumsum())
+    samples = [table.rows(rows[k])._replace(label=labels[k]) for k in kept]
+    return sorted(samples, key=lambda sample: sample.label.casefold())
 
 
-def _matrix(
-    sample: Sample, positions: list[int], names: list[str], policy: str, missing: dict[str, int]
-) -> Array:
-    """The columns as an array. Adds their missing cells to `missing`."""
-    values = sample.matrix(positions)
-    for name, count in zip(names, count_missing(sample, positions, values, policy), strict=True):
-        if count:
-            missing[name] = missing.get(name, 0) + int(count)
-    return values
-
-
-def two_sample(arguments: argparse.Namespace) -> Report:
-    files = [Names(open_file(path, arguments)) for path in (arguments.first, arguments.second)]
-    chosen = []
-    for names, excluded in zip(files, _in_either(files, arguments.exclude), strict=True):
+def _compared(files: Sequence[File], arguments: argparse.Namespace) -> Columns:
+    """The columns of two samples, with that of --by last."""
+    finders, chosen = [Names(file) for file in files], []
+    by = [] if arguments.by is None else finders[0].choose([arguments.by])
+    if arguments.by is not None and len(by) != 1:
+        raise ValueError(f"--by takes one column, but {arguments.by!r} names {len(by)}")
+    for names, excluded in zip(finders, in_either(finders, arguments.exclude), strict=True):
         wanted = names.choose(arguments.columns) if arguments.columns else names.all
-        chosen.append([k for k in wanted if k not in excluded])
-        if not chosen[-1]:
+        if not (kept := [k for k in wanted if k not in excluded and k not in by]):
             raise ValueError(f"no column of {names.file.path} is left to compare")
-        names.check_distinct(chosen[-1])
-    chosen[1] = _match(files, chosen)
-    pairs = list(zip(*chosen, strict=True))
-    in_first, in_second = _in_either(files, arguments.categorical)
-    marked = {at for at, (j, k) in enumerate(pairs) if j in in_first or k in in_second}
-    samples = [
-        read_sample(names.file, positions, {positions[at] for at in marked})
-        for names, positions in zip(files, chosen, strict=True)
-    ]
-    categorical = [
-        at
-        for at, pair in enumerate(pairs)
-        if at in marked or holds_words(list(zip(samples, pair, strict=True)))
-    ]
-    named = 0 if samples[0].file.has_header else 1
-    columns = [samples[named].file.names[k] for k in chosen[named]]
-    missing: dict[str, int] = {}
-    x, y = (
-        _matrix(sample, positions, columns, arguments.nan_policy, missing)
-        for sample, positions in zip(samples, chosen, strict=True)
-    )
-    choices = {"kernel": Auto(categorical=categorical), **_choices(arguments)}
-    result = kstat.mmd_test(x, y, method=arguments.method, null=arguments.null, **choices)
-    screened = arguments.top and len(columns) > 1
-    return Report(
-        arguments=arguments,
-        files=[sample.file for sample in samples],
-        variables={"columns": columns},
-        categorical=[columns[at] for at in categorical],
-        missing=missing,
-        result=result,
-        screen=kstat.screen.two_sample(x, y, **choices) if screened else None,
-    )
+        chosen.append(names.distinct(kept) + by)
+    if len(files) == 2:
+        chosen[1] = matched_order(finders, chosen)
+    marked = in_either(finders, arguments.categorical)
+    readings = [Reading.LABEL if k in by else Reading.VALUE for k in chosen[0]]
+    for at, (j, k) in enumerate(zip(chosen[0], chosen[-1], strict=True)):
+        if j in marked[0] or k in marked[-1]:
+            readings[at] = Reading.EXACT_LABEL
+    return Columns(files, chosen, readings)
 
 
-def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, list[int]]:
-    """The positions of the columns of x, of y and, if there are any, of those given."""
-    excluded = set(names.choose(arguments.exclude))
-    roles = {
-        role: [k for k in names.choose(lists) if k not in excluded]
-        for role in ("x", "y", "given")
-        if (lists := getattr(arguments, role))
-    }
-    uses = collections.Counter(k for positions in roles.values() for k in positions)
-    for role, positions in roles.items():
-        if not positions:
+def two_sample(files: Sequence[File], arguments: argparse.Namespace) -> Report:
+    columns, (choices, screening) = _compared(files, arguments), _choices(arguments)
+    names = list(columns.parts)
+    by = None if arguments.by is None else names.pop()
+    tables = [columns.table(names, str(file.path), k) for k, file in enumerate(files)]
+    samples = tables if by is None else _split(tables[0], columns.parts[by][0])
+    result, screen = kstat.mmd_test(*samples, **choices), None
+    if arguments.top and len(names) > 1 and columns.can_screen(names):
+        if by is None or len(samples) == 2:
+            screen = kstat.screen.two_sample(*samples, **screening)
+        else:  # a column differs between the samples if it depends on their label
+            screening["kernel"] = screening["kernel"], None
+            screen = kstat.screen.independence(tables[0], columns.table([by], by), **screening)
+    labels = [sample.label for sample in samples]
+    return Report(arguments, columns, {"columns": names}, result, screen, samples=labels)
+
+
+def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report:
+    names, (choices, screening) = Names(files[0]), _choices(arguments)
+    excluded, marked = set(names.choose(arguments.exclude)), names.choose(arguments.categorical)
+    variables: dict[str, list[str]] = {}
+    used: list[int] = []
+    for role in ("x", "y", "given")[: 3 if arguments.given else 2]:
+        if not (own := [k for k in names.choose(getattr(arguments, role)) if k not in excluded]):
             raise ValueError(f"--{role} is left without a column")
-        names.check_distinct(positions)
-        if shared := [names.file.names[k] for k in positions if uses[k] > 1]:
+        if shared := [names.file.names[k] for k in sorted({*own} & {*used})]:
             raise ValueError(f"{listed(shared)} can be in only one of --x, --y and --given")
-    return roles
-
-
-def _some_rows(n_rows: int, seed: int) -> Array:
-    drawn = np.random.default_rng(seed).choice(n_rows, min(n_rows, ALIGNMENT_ROWS), replace=False)
-    return np.sort(drawn)
-
-
-def independence(arguments: argparse.Namespace) -> Report:
-    names = Names(file := open_file(arguments.file, arguments))
-    roles, marked = _roles(names, arguments), set(names.choose(arguments.categorical))
-    used = [k for positions in roles.values() for k in positions]
-    sample = read_sample(file, used, marked)
-    categorical = [k for k in used if k in marked or holds_words([(sample, k)])]
-    variables = {role: [file.names[k] for k in positions] for role, positions in roles.items()}
-    missing: dict[str, int] = {}
-    arrays = [
-        _matrix(sample, positions, variables[role], arguments.nan_policy, missing)
-        for role, positions in roles.items()
-    ]
-    kernels = tuple(
-        Auto(categorical=[at for at, k in enumerate(positions) if k in categorical])
-        for positions in roles.values()
-    )
-    choices = {"kernel": kernels, **_choices(arguments)}
-    test: Any = kstat.conditional_test if "given" in roles else kstat.hsic_test
-    result = test(*arrays, method=arguments.method, null=arguments.null, **choices)
-    # The alignment and the screen take no account of what is given, so they would mislead there.
-    screen = alignment = None
-    if "given" not in roles:
-        rows = _some_rows(len(arrays[0]), arguments.seed)
-        fitted = choices | {"kernel": result.kernel}
-        alignment = kstat.cka(*(array[rows] for array in arrays), **fitted)
-        screen = kstat.screen.independence(*arrays, **choices) if arguments.top else None
-    return Report(
-        arguments=arguments,
-        files=[file],
-        variables=variables,
-        categorical=[file.names[k] for k in categorical],
-        missing=missing,
-        result=result,
-        screen=screen,
-        alignment=alignment,
-    )
+        variables[role] = [names.file.names[k] for k in names.distinct(own)]
+        used += own
+    readings = [Reading.EXACT_LABEL if k in marked else Reading.VALUE for k in used]
+    columns = Columns(files, [used], readings)
+    tables = [columns.table(own, f"--{role}") for role, own in variables.items()]
+    if arguments.given:  # the alignment and the screen would mislead, as they ignore what is given
+        return Report(arguments, columns, variables, kstat.conditional_test(*tables, **choices))
+    result, screen = kstat.hsic_test(*tables, **choices), None
+    if arguments.top and all(map(columns.can_screen, variables.values())):
+        screen = kstat.screen.independence(*tables, **screening)
+    n_rows, g = tables[0].n_rows, np.random.default_rng(arguments.seed)
+    rows = np.sort(g.choice(n_rows, min(n_rows, ALIGNMENT_ROWS), replace=False))
+    alignment = kstat.cka(*(t.rows(rows) for t in tables), **screening | {"kernel": result.kernel})
+    return Report(arguments, columns, variables, result, screen, alignment)

@@ -1,42 +1,30 @@
 """The verdict as text or JSON."""
 
 import argparse
-import dataclasses
 import json
-import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import kstat
-from kstat.cli._files import File
-from kstat.cli._samples import listed
+from kstat.cli._columns import Columns
+from kstat.cli._names import listed
 from kstat.screen import ScreenResult
 
 CONFIDENCE = 0.95
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _show_pvalue(pvalue: float) -> str:
     return "< 1e-300" if pvalue < 1e-300 else f"{pvalue:.3g}"
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Report:
+class Report(NamedTuple):
     arguments: argparse.Namespace
-    files: list[File]
+    columns: Columns
     variables: dict[str, list[str]]  # the names in "columns", or in "x", "y" and "given"
-    categorical: list[str]
-    missing: dict[str, int]  # cells, by column
     result: kstat.TestResult
-    screen: ScreenResult | None
+    screen: ScreenResult | None = None
     alignment: float | None = None  # HSIC on a scale up to 1
+    samples: Sequence[str] = ()  # the files, or the labels of --by
 
     @property
     def rejected(self) -> bool:
@@ -46,8 +34,20 @@ class Report:
         known = self.result.standard_error is not None
         return list(self.result.confidence_interval(CONFIDENCE)) if known else None
 
+    def _of_kind(self, kind: str) -> list[str]:
+        return [n for own in self.variables.values() for n in own if self.columns.kinds[n] == kind]
+
+    def _n_omitted(self) -> int:
+        """Rows without a label for --by never reach the library."""
+        by = list(self.columns.parts)[-1] if self.arguments.by else ""
+        omits = self.arguments.nan_policy == "omit"
+        return self.result.n_omitted + omits * self.columns.missing.get(by, 0)
+
     def _notes(self) -> list[str]:
-        notes = [note for file in self.files for note in file.notes]
+        notes = [*self.columns.notes, *self.result.notes]
+        notes += () if self.screen is None else self.screen.notes
+        if len(self.arguments.files) > len(self.arguments.encoding or ()) > 0:
+            notes.append("--encoding held for both files; if they differ, pass it once for each")
         draws = self.result.null_distribution
         if draws is not None and self.arguments.alpha < 1 / (len(draws) + 1):
             notes.append(
@@ -61,33 +61,39 @@ class Report:
         if self.screen is None:
             return []
         fields = self.screen.top(count, by="alignment").to_dict()
-        for field, names in zip(("column", "other"), self.variables.values(), strict=False):
-            fields[field] = [names[k] for k in fields[field]]
+        if self.samples:  # more than two are screened against their labels
+            fields.pop("other", None)
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 
     def json(self) -> str:
         facts = {
             "command": self.arguments.command,
-            "files": [str(file.path) for file in self.files],
+            "files": [str(file.path) for file in self.arguments.files],
+            "samples": self.samples,
             "rejected": self.rejected,
             "alpha": self.arguments.alpha,
             "seed": self.arguments.seed,
             **self.result.to_dict(),
+            "n_omitted": self._n_omitted(),
             "confidence_interval": self._interval(),
             "alignment": self.alignment,
             **self.variables,
-            "categorical": self.categorical,
+            "categorical": self._of_kind("categorical"),
+            "vectors": self._of_kind("vectors"),
             "nan_policy": self.arguments.nan_policy,
-            "missing": self.missing,
+            "missing": self.columns.missing,
             "screen": self._ranked(None),
             "notes": self._notes(),
             "version": kstat.__version__,
         }
-        return json.dumps(_finite(facts))
+        del facts["null_distribution"]
+        # JSON has no NaN or infinity.
+        return json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))
 
     def _verdict(self) -> str:
-        if self.arguments.command == "two-sample":
-            claim = f"{self.files[0].path} and {self.files[1].path} differ"
+        if self.samples:
+            names = " and ".join(self.samples) if len(self.samples) == 2 else listed(self.samples)
+            claim = f"{names} differ"
         else:
             x, y, *given = (listed(names, 3) for names in self.variables.values())
             verb = "depends" if len(self.variables["y"]) == 1 else "depend"
@@ -105,31 +111,22 @@ class Report:
         if self.alignment is not None:
             facts["effect"] += f", alignment {self.alignment:.3f}"
         facts["rows"] = " + ".join(f"{size:,}" for size in result.sample_sizes)
-        if result.n_omitted:
-            facts["rows"] += f", after omitting {result.n_omitted:,} with a missing cell"
-        if self.missing:
-            most = sorted(self.missing, key=self.missing.__getitem__, reverse=True)
-            facts["missing"] = listed([f"{name} ({self.missing[name]:,})" for name in most], 5)
-        numeric = sum(map(len, self.variables.values())) - len(self.categorical)
-        facts["columns"] = f"{numeric:,} numeric"
-        if self.categorical:
-            facts["columns"] += f"; categorical: {listed(self.categorical)}"
+        if n_omitted := self._n_omitted():
+            facts["rows"] += f", after omitting {n_omitted:,} with a missing cell"
+        if missing := sorted(self.columns.missing.items(), key=lambda item: -item[1]):
+            facts["missing"] = listed([f"{name} ({count:,})" for name, count in missing], 5)
+        facts["columns"] = f"{len(self._of_kind('numeric')):,} numeric"
+        for kind in filter(self._of_kind, ("categorical", "vectors")):
+            facts["columns"] += f"; {kind}: {listed(self._of_kind(kind))}"
         return facts
 
     def _table(self) -> list[str]:
-        paired = self.arguments.command == "independence"
-        rows = [
-            (
-                "Most dependent pairs" if paired else "Columns that differ most",
-                "alignment",
-                "adjusted p",
-            )
-        ]
+        title = "Columns that differ most" if self.samples else "Most dependent pairs"
+        rows = [(title, "alignment", "adjusted p")]
         for test in self._ranked(self.arguments.top):
-            name = f"{test['column']} and {test['other']}" if paired else test["column"]
-            rows.append(
-                (f"  {name}", f"{test['alignment']:.3f}", _show_pvalue(test["adjusted_pvalue"]))
-            )
+            name = test["column"] if self.samples else f"{test['column']} and {test['other']}"
+            pvalue = _show_pvalue(test["adjusted_pvalue"])
+            rows.append((f"  {name}", f"{test['alignment']:.3f}", pvalue))
         width = max(len(name) for name, _, _ in rows)
         return ["", *(f"{name:<{width}}  {size:>9}  {pvalue:>10}" for name, size, pvalue in rows)]
 

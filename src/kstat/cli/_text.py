@@ -1,193 +1,156 @@
-"""CSV and TSV. DuckDB splits every line into cells; here they are held against the header.
+"""CSV and its relatives: find the separator and the header, and let DuckDB read strictly below.
 
-Left to skip titles by itself, DuckDB's sniffer also skips all the rows above one with a cell too
-many, without a word. So it pads short lines instead, and each line is accounted for.
+DuckDB's sniffer is not used, since it takes decimal commas for separators and skips all the rows
+above one with a cell too many, without a word.
 """
 
-import argparse
-import gzip
+import csv
 import itertools
 import re
 import statistics
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from kstat._utils import Array
-from kstat.cli._cells import Column, Kind, trimmed
-from kstat.cli._files import TableFile
+from kstat.cli._cells import MISSING_WORDS, Reading
+from kstat.cli._files import Column
+from kstat.cli._query import QueriedFile
 
-HEAD_RECORDS = 200  # the header is among these
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-QUOTED = re.compile(r'(?<![^,;|\t ])"(?:[^"]|"")*+("?)')
+HEAD_LINES = 200  # the header is among these
+NUMBER = re.compile(r"\s*[-+−]?(\d+(\.\d{3})*[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
+NO_SEPARATOR = "\x1e"
 TOTAL_OVER_CELL = 5
 SUMMED_VALUES = 5  # distinct ones; a few small counts can add up by chance
-DATA, SPANS_LINES, EMPTY, SHORT, LONG = range(5)
-OPTIONS = {
-    "header": False,
-    "all_varchar": True,
-    "null_padding": True,
-    "nullstr": "\x1f",  # in no file, so NULL is padding and an empty cell is ''
-    "parallel": False,  # or else padding rules out line breaks inside quotes
-    "quote": '"',
-    "escape": '"',
-    "comment": "",  # a sniffed comment mark would drop the rows that start with it
-    "hive_partitioning": False,
-}
 
 
-def _filled(cell: str | None) -> bool:
-    return bool(cell and cell.strip())
-
-
-def _ends_in_total(column: Column, rows: Array) -> bool:
-    """Whether the last number is the sum of those above, and too large to be so by chance."""
-    assert column.kinds is not None
-    last, above = column.values[rows[-1]], rows[:-1]
-    if column.kinds[rows[-1]] >= Kind.NUMBER_LIKE or not np.isfinite(last) or not last:
+def _is_total(column: Column, row: int) -> bool:
+    """Whether a number is the sum of those above, and too large to be so by chance."""
+    total, cells = column.values[row], column.values[:row]
+    if not np.isfinite(total) or not total or abs(total) < TOTAL_OVER_CELL * abs(cells[0]):
         return False
-    cells = column.values[above]
     cells = cells[np.isfinite(cells)]
-    dwarfs = abs(last) >= TOTAL_OVER_CELL * np.abs(cells).max(initial=0)
-    if not dwarfs or abs(cells.sum() - last) > 1e-3 * abs(last):
-        return False
-    return len(np.unique(cells)) >= SUMMED_VALUES
+    dwarfs = abs(total) >= TOTAL_OVER_CELL * np.abs(cells).max(initial=0)
+    adds_up = abs(cells.sum() - total) <= 1e-3 * abs(total)
+    return dwarfs and adds_up and len(np.unique(cells)) >= SUMMED_VALUES
 
 
-class TextFile(TableFile):
-    def __init__(self, path: Path, arguments: argparse.Namespace) -> None:
-        super().__init__(path, arguments)
-        self.gzipped = path.suffix.lower() == ".gz"
-        options = {
-            **OPTIONS,
-            **({} if arguments.sep is None else {"sep": arguments.sep}),
-            "encoding": arguments.encoding,
-            "compression": "gzip" if self.gzipped else "none",
-        }
-        self.parameters |= options
-        self.source = f"read_csv($path, {', '.join(f'{name} = ${name}' for name in options)})"
-        head = self.records(0, HEAD_RECORDS + (arguments.header or 0))
-        rows = [row for row in head if any(map(_filled, row))]
-        if not rows:
-            raise ValueError(f"{path} is empty")
-        self.n_cells = len(rows[0])
+class TextFile(QueriedFile):
+    source = """read_csv($path, sep = $sep, skip = $skip, columns = $types, auto_detect = false,
+        header = false, quote = '"', escape = '"', hive_partitioning = false)"""
+    advice = "correct or remove that line, or pass --sep, or --header with the line of the names"
+    missing_words = MISSING_WORDS
+
+    def open(self) -> None:
+        above = max((self.options.header or 0) - 1, 0)
+        with self.recoding() as (text, copy):
+            head = "\n" * above + "".join(itertools.islice(text, above, above + HEAD_LINES))
+            if "\0" in (head := head.removeprefix("\ufeff")):
+                raise UnicodeError("it holds zero bytes")
+            self.sep = self.options.sep or self._separator(head)
+            self.shows_point = bool(re.search(r"[,;|\s]-?0\.\d+[,;|\s]", head))
+            skip = self._find_header(lines := self._tidied(head))
+            copy.write("\n" * skip)
+            rest = map(self._tidied, iter(lambda: text.read(2**20) + text.readline(), ""))
+            self.n_lines = 0  # that DuckDB does not skip
+            for chunk in itertools.chain([lines[skip:]], rest):
+                copy.write("\n".join([*chunk, ""]))
+                self.n_lines += len(chunk) - (chunk.count("") if len(self.names) > 1 else 0)
+        types = {f"c{k}": "VARCHAR" for k in range(len(self.names))}
+        self.parameters.update(sep=self.sep, skip=skip, types=types)
+
+    def _separator(self, head: str) -> str:
+        """The one that splits the most lines alike, and then into the most cells."""
+        lines = list(filter(str.strip, re.sub('"[^"]*"', "q", head).split("\n"))) or [""]
+
+        def fit(mark: str) -> tuple[int, int]:
+            count = statistics.mode(counts := [line.count(mark) for line in lines if mark in line])
+            maybe_decimal = mark == "," and not re.search(r"\D,|,\D", lines[-1])
+            return counts.count(count), 0 if maybe_decimal else count
+
+        lone_numbers = all(NUMBER.fullmatch(line) for line in lines if "," in line)
+        decimal = lone_numbers and (self.options.decimal == "comma" or "," not in lines[0])
+        marks = "\t;|" if decimal else "\t;|,"
+        if common := [m for m in marks if 2 * sum(m in line for line in lines) >= len(lines)]:
+            return max(common, key=fit)
+        first, last = lines[0].split(), lines[-1].split()
+        spaced = all(map(NUMBER.fullmatch, last)) or self.options.suffix not in (".csv", ".tsv")
+        return " " if spaced and len(first) > 1 and len(last) > 1 else NO_SEPARATOR
+
+    def _tidied(self, text: str) -> list[str]:
+        """The lines, without spaces at their ends or those that only align columns."""
+        lines, spaces = text.removesuffix("\n").split("\n"), " \t\u00a0".replace(self.sep, "")
+        if self.sep == " " and not self.options.sep:
+            return [" ".join(line.split()) for line in lines]
+        return [line.rstrip(spaces) for line in lines]
+
+    def _records(self, lines: Iterable[str]) -> Iterator[tuple[range, list[str]]]:
+        """The cells of each record with the lines that it spans, which DuckDB does not tell."""
+        csv.field_size_limit(2**31 - 1)
+        lines = (line.rstrip("\n").replace(self.sep, self.sep[0]) + "\n" for line in lines)
+        reader, end = csv.reader(lines, delimiter=self.sep[0], skipinitialspace=True), 0
+        for cells in reader:
+            yield range(end + 1, (end := reader.line_num) + 1), [" ".join(c.split()) for c in cells]
+
+    def _find_header(self, head: list[str]) -> int:
+        """Set `names`, and return the number of lines above the data."""
+        records = [(lines, cells) for lines, cells in self._records(head) if any(cells)]
+        if not records:
+            below = f" from line {self.options.header} on" if self.options.header else ""
+            raise ValueError(f"{self.path} is empty{below}")
+        spans, rows = zip(*records, strict=True)
         # A separator at the end of every line, or a few rows that are too long, add no column.
-        written = statistics.median_high(len(row) - row.count(None) for row in rows)
-        width = next(
-            (k + 1 for k in reversed(range(written)) if any(_filled(row[k]) for row in rows)),
-            written,
-        )
-        self.has_header = arguments.header != 0
-        if self.has_header:
-            self.start = self._header(head, width) + 1
-            self._name_columns(head[self.start - 1], width)
-        else:
-            self.start, self.names = 0, [str(k) for k in range(width)]
-
-    def advice(self, message: str) -> str:
-        if re.search("unicode|encod", message, re.IGNORECASE):
-            return "pass --encoding latin-1 or --encoding utf-16, or save it as UTF-8"
-        return (
-            "check that rows have as many cells as the header, that quotes are closed, and that "
-            "LF and CRLF line ends are not mixed"
-        )
-
-    def _lines(self) -> Iterator[int]:
-        """The line on which each record starts, which DuckDB does not tell."""
-        opener: Any = gzip.open if self.gzipped else open
-        keeps_blank, quoted = self.n_cells == 1, False
-        with opener(self.path, "rt", encoding=self.arguments.encoding, errors="replace") as lines:
-            for number, line in enumerate(lines, 1):
-                if not quoted and (keeps_blank or line.strip("\ufeff\n")):
-                    yield number
-                quoted = "" in QUOTED.findall('"' * quoted + line)
-
-    def _at(self, record: int) -> str:
-        return f"{self.path}, line {next(itertools.islice(self._lines(), record, None), '?')}"
-
-    def _header(self, head: list[tuple[Any, ...]], width: int) -> int:
-        """The record with the names: the one asked for, or the first to reach the last column."""
-        if line := self.arguments.header:
-            starts = list(itertools.islice(self._lines(), len(head)))
-            if line not in starts:
-                raise ValueError(f"{self.path} has no names on line {line}; correct --header")
-            return starts.index(line)
-        found = next((k for k, row in enumerate(head) if _filled(row[width - 1])), 0)
-        above = [k for k in range(found) if any(map(_filled, head[k]))]
-        number = next((c for c in head[found] if c and NUMBER.fullmatch(c.strip())), None)
-        table_like = any(sum(map(_filled, head[k])) > max(2, width // 2) for k in above)
-        if table_like or (number is not None and above):
-            cells = [cell for cell in head[above[-1]] if _filled(cell)]
-            mark = re.search(r"[;|\t]", cells[0])
-            fix = f"pass --sep {mark[0]!r}" if mark else "name every column, or pass --sep"
+        written = statistics.median_high(map(len, rows))
+        width = max(k for row in rows for k, cell in enumerate(row, 1) if cell and k <= written)
+        # A title neither reaches the last column nor fills most of the others.
+        full = (any(row[width - 1 :]) or sum(map(bool, row)) > max(2, width // 2) for row in rows)
+        at = 0 if self.options.header is not None else list(full).index(True)
+        if at and any(map(NUMBER.fullmatch, rows[at])):
+            at -= 1  # those are data, under a header that is too short
+        names = rows[at][rows[at][0] == "#" and self.sep == " " :]  # numpy.savetxt adds the #
+        numbers = list(filter(NUMBER.fullmatch, names)) if self.options.header is None else []
+        # Numbers may be names, such as years, except in the forms that numpy.savetxt writes.
+        saved = len(numbers) == width and (self.sep == " " or re.search("e[-+]", numbers[0]))
+        if self.options.header == 0 or saved:
+            self.has_header, self.names = False, [str(k) for k in range(width)]
+            return spans[0].start - 1
+        if numbers:
             raise ValueError(
-                f"{self._at(found)} has {width} cells, but the line above has {len(cells)}; "
-                f"{fix}. If that line is a title, pass --header with the line of the names"
-            )
-        if number is not None:
-            raise ValueError(
-                f"{self._at(found)} has the number {number.strip()} where a column's name is "
+                f"{self.path}, line {spans[at].start} has the number {numbers[0]} where a name is "
                 "expected; pass --header with the line of the names, or --header 0 if there is none"
             )
-        if above:
-            lines = f"{len(above)} line{'s' * (len(above) > 1)}"
-            self.notes.append(f"{self._at(found)} is the header; skipped {lines} of title above it")
-        return found
+        # R names every column but that of the row labels. In CSV it quotes them.
+        labels = {row[0] for row in rows[at + 1 :] if not re.fullmatch(r"-?\d*\.\d+", row[0])}
+        from_r = self.sep in "\t " or head[spans[-1].start - 1].startswith('"')
+        if from_r and len(names) == width - 1 and len(labels) == len(rows) - at - 1:
+            names = ["", *names]
+        self.names = names[: max((k for k, name in enumerate(names, 1) if name), default=1)]
+        if at:
+            self.note(f"line {spans[at].start} is the header; skipped the title above it")
+        if unnamed := [str(k) for k, name in enumerate(self.names, 1) if not name]:
+            self.note(f"left out column {', '.join(unnamed)}, which has no name")
+        return spans[at][-1]
 
-    def _name_columns(self, header: tuple[Any, ...], width: int) -> None:
-        width = max([width, *(k + 1 for k, cell in enumerate(header) if _filled(cell))])
-        self.names = [" ".join((cell or "").split()) for cell in header[:width]]
-        if width == 1 and self.arguments.sep is None and re.search("[,;|\t]", header[0] or ""):
-            raise ValueError(
-                f"{self._at(self.start - 1)}: {header[0][:60]!r} reads as one column, because the "
-                "lines below do not split like it; close any open quote, or pass --sep"
-            )
-        if not self.names[0]:
-            self.notes.append(f"{self.path}: left out the first column, which has no name")
-
-    def _shape_sql(self) -> str:
-        cells = [f"#{k + 1}" for k in range(self.n_cells)]
-        blank = [f"({cell} IS NULL OR {trimmed(cell)} = '')" for cell in cells]
-        named = {0, *(k for k, name in enumerate(self.names) if name)}
-        unnamed = [test for k, test in enumerate(blank) if k not in named]
-        joined = f"concat({', '.join(cells)})"
-        return f"""CASE
-            WHEN CASE WHEN {blank[0]} THEN {trimmed(joined)} = '' END THEN {EMPTY}
-            WHEN {cells[len(self.names) - 1]} IS NULL THEN {SHORT}
-            WHEN NOT ({" AND ".join(unnamed) or "true"}) THEN {LONG}
-            WHEN contains({joined}, chr(10)) THEN {SPANS_LINES}
-            ELSE {DATA} END::UTINYINT"""
-
-    def read(self, positions: Sequence[int], marked: Collection[int]) -> list[Column]:
-        columns, shapes = self.read_text(positions, marked, self._shape_sql())
-        shapes[: self.start] = EMPTY
-        if (misfits := np.flatnonzero(shapes > EMPTY)).size:
-            cells = [cell for cell in self.records(int(misfits[0]), 1)[0] if cell is not None]
-            fault = (
-                f"ends after {len(cells)} of {len(self.names)} cells; complete or remove the line"
-                if shapes[misfits[0]] == SHORT
-                else "has a cell under no name in the header; name its column, quote any cell "
-                "that contains the separator, or remove the line"
-            )
-            raise ValueError(f"{self._at(int(misfits[0]))} ({cells[0][:30]!r}, ...) {fault}")
-        if (spanning := np.flatnonzero(shapes == SPANS_LINES)).size:  # or a stray quote ate rows
-            self.notes.append(
-                f"{self._at(int(spanning[0]))} has a quoted cell that runs over several lines, "
-                "which count as one row"
-            )
-        self.rows = np.flatnonzero(shapes < EMPTY)
-        numeric = (c for k, c in zip(positions, columns, strict=True) if k not in marked)
-        if len(self.rows) and any(_ends_in_total(column, self.rows) for column in numeric):
-            self.notes.append(f"{self.place(-1)} holds the totals of the rows above; left it out")
-            self.rows = self.rows[:-1]
-        whole = len(self.rows) == len(shapes) - self.start
-        kept = slice(self.start, None) if whole else self.rows
-        return [Column(*(part[kept] for part in column if part is not None)) for column in columns]
-
-    def cell(self, row: int, position: int) -> object:
-        return self.records(int(self.rows[row]), 1)[0][position]
+    def _spans(self) -> Iterator[range]:
+        """The lines of each row. With one column, an empty line is a row with an empty cell."""
+        with self.copy.open(encoding="utf-8") as lines:
+            for span, cells in self._records(lines):
+                if span.start > self.parameters["skip"] and (cells or len(self.names) == 1):
+                    yield span
 
     def place(self, row: int) -> str:
-        return self._at(int(self.rows[row]))
+        span = next(itertools.islice(self._spans(), row, None), None)
+        return f"line {span.start}" if span else super().place(row)
+
+    def read(self, readings: Mapping[int, Reading]) -> list[Column]:
+        columns = self.read_text(readings)
+        last = len(columns[0].values) - 1
+        spans = (span for span in self._spans() if len(span) > 1)
+        if last + 1 < self.n_lines and (span := next(spans, None)):  # a stray quote looks the same
+            self.note(f"a quoted cell joins lines {span.start} to {span[-1]} into one row")
+        while last > 0 and all(np.isnan(column.values[last]) for column in columns):
+            last -= 1
+        numeric = (column for column in columns if readings[column.position] == Reading.VALUE)
+        if last > 0 and any(_is_total(column, last) for column in numeric):
+            self.note(f"{self.place(last)} holds the totals of the rows above; left it out")
+            return [c._replace(values=c.values[:last], kinds=c.kinds[:last]) for c in columns]
+        return columns
