@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from kstat._data import read_variables
 from kstat._result import TestResult
-from kstat._statistics.precision import check_not_flat, resolved_each
+from kstat._statistics.precision import resolved_each
 from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
 from kstat.kernels._choice import (
@@ -151,6 +151,5 @@ def hsic_test(
     outcome = chosen._for_variables(fitted, variables, null)._hsic_search(
         fitted, variables, null, rng
     )
-    for one, table in zip(fitted, variables, strict=True) if outcome.saw_nothing else ():
-        check_not_flat(one, [table])
-    return outcome.result(fitted, [variables[0].n_rows], omitted, notes_on(fitted, variables))
+    notes = notes_on(fitted, variables) + outcome.explain_nothing(fitted, variables)
+    return outcome.result(fitted, [variables[0].n_rows], omitted, notes)

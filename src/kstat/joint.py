@@ -167,9 +167,8 @@ def dhsic_test(
     tables = resolved_each(fitted, tables)
     small = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
     if small and method in ("auto", "exact") and isinstance(named, Permutation | None):
-        return _permute_all(fitted, tables, named, rng).result(
-            fitted, [n], omitted, notes_on(fitted, tables)
-        )
-    return _chain(chosen, fitted, tables, null, rng).result(
-        fitted, [n], omitted, notes_on(fitted, tables)
-    )
+        outcome = _permute_all(fitted, tables, named, rng)
+    else:
+        outcome = _chain(chosen, fitted, tables, null, rng)
+    notes = notes_on(fitted, tables) + outcome.explain_nothing(fitted, tables)
+    return outcome.result(fitted, [n], omitted, notes)

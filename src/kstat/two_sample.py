@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from kstat._data import label_samples, read_samples
 from kstat._result import TestResult
-from kstat._statistics.precision import check_not_flat, resolved
+from kstat._statistics.precision import resolved
 from kstat._utils import generator, is_unbiased
 from kstat.kernels import Kernel
 from kstat.kernels._choice import columns_read, fit_kernel, notes_on
@@ -99,12 +99,10 @@ def mmd_test(
     """
     chosen, rng = choose_method(method, "mmd_test"), generator(rng)
     samples, omitted = read_samples(
-        label_samples([x, y, *more]), nan_policy, 2, in_place=chosen._in_place
+        label_samples([x, y, *more]), nan_policy, 2, columns_read(kernel), in_place=chosen._in_place
     )
     fitted = fit_kernel(kernel, samples, aggregates=True)
     samples = resolved(fitted, samples)
     outcome = chosen._for_samples(fitted, samples, null)._mmd_search(fitted, samples, null, rng)
-    if outcome.saw_nothing:
-        check_not_flat(fitted, samples)
-    sizes = [sample.n_rows for sample in samples]
-    return outcome.result([fitted], sizes, omitted, notes_on([fitted], samples))
+    notes = notes_on([fitted], samples) + outcome.explain_nothing([fitted], samples)
+    return outcome.result([fitted], [sample.n_rows for sample in samples], omitted, notes)

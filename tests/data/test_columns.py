@@ -21,6 +21,11 @@ def sentences(n, start=0):
     return [f"sentence number {at}" for at in range(start, start + n)]
 
 
+def fed(test, x, y):
+    test.update(x, y)
+    return test
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -36,7 +41,12 @@ def sentences(n, start=0):
         lambda x, y: kstat.mmd_test(x, y, kernel="adaptive"),
         lambda x, y: kstat.mmd_test(x, y, kernel=k.Delta()),
         lambda x, y: kstat.hsic_test(x, x),
-        lambda x, y: stream.BlockMMD(warmup=100).update(x, y),
+        lambda x, y: fed(stream.BlockMMD(50), x, y).result(),
+        lambda x, y: fed(stream.IncrementalMMD(kernel=k.Delta()), x, y).result(),
+        lambda x, y: fed(stream.IncrementalHSIC(), x, y).result(),
+        lambda x, y: stream.ChangeDetector(reference=x + y),
+        lambda x, y: kstat.dhsic_test(x, y, kernel=k.Delta()),
+        lambda x, y: kstat.mmd_test(x, y, kernel=k.Auto().fit(x)),
     ],
 )
 def test_distinct_text_alone_is_an_error(call):
@@ -48,13 +58,66 @@ def test_distinct_text_alone_is_an_error(call):
 def test_distinct_text_beside_other_columns_is_ignored_and_named(g, n):
     x, y = (pd.DataFrame({"id": sentences(n, at), "v": g.normal(size=n)}) for at in (0, n))
     result, plain = kstat.mmd_test(x, y, rng=0), kstat.mmd_test(x[["v"]], y[["v"]], rng=0)
-    assert (result.statistic, result.pvalue, plain.notes) == (plain.statistic, plain.pvalue, ())
+    assert (result.pvalue, plain.notes) == (plain.pvalue, ())
+    assert_close(result.statistic, plain.statistic)
     assert_close(result.statistic, reference.mmd2(x, y))
     (test := stream.IncrementalMMD(warmup=50)).update(x, y)
     for one in (result, kstat.hsic_test(x, y.v), kstat.screen.two_sample(x, y), test.result()):
         (note,) = one.notes
         assert "column 'id' of x" in note
         assert note in repr(one)
+
+
+def test_labels_that_first_differ_count_once_they_repeat(g):
+    def visits(n, addresses):
+        return pd.DataFrame(
+            {"ip": g.integers(addresses, size=n).astype(str), "v": g.normal(size=n)}
+        )
+
+    usual, flood = visits(2000, 10**6), visits(2000, 10)
+    fitted = k.Auto().fit(usual)
+    assert kstat.mmd_test(usual, flood, kernel=fitted, rng=0).pvalue == 1e-4
+    assert_close(*(m.mmd2(usual[:99], flood[:99], kernel=fitted) for m in (kstat, reference)))
+    test = fed(stream.BlockMMD(), usual, visits(2000, 10**6))
+    assert fed(test, visits(2000, 10**6), flood).result().pvalue < 1e-9
+    labels = visits(5000, 1000).ip
+    assert fed(stream.SequentialHSIC(), labels, labels).result().pvalue < 1e-6
+
+
+def test_a_test_that_could_find_nothing_says_so(g):
+    few, same = sentences(8), np.ones(600)
+    for result in (
+        kstat.mmd_test(few, sentences(8, 8)),
+        kstat.hsic_test(same, g.normal(size=600)),
+        fed(stream.BlockMMD(kernel=k.Delta()), sentences(600), sentences(600, 600)).result(),
+    ):
+        assert result.pvalue == 1
+        assert "nothing could be found" in result.notes[-1]
+
+
+def test_an_empty_column_is_named_by_screens_and_streams(g):
+    x = pd.DataFrame({"a": g.normal(size=600), "gone": np.nan})
+    assert "'gone'" in kstat.screen.two_sample(x, x, nan_policy="omit").notes[0]
+    with pytest.raises(ValueError, match="'gone'"):
+        fed(stream.BlockMMD(nan_policy="omit"), x, x).result()
+
+
+@pytest.mark.parametrize("policy", ["raise", "omit"])
+def test_two_sample_calls_skip_unread_columns(g, policy):
+    x, y = (
+        pd.DataFrame({"t": g.normal(m, size=300), "gap": np.nan, "day": pd.Timestamp(0)})
+        for m in (0, 1)
+    )
+    options = {"kernel": k.Auto().on("t"), "nan_policy": policy}
+    assert kstat.mmd_test(x, y, **options, rng=0).pvalue == 1e-4
+    assert kstat.plot.witness(x, y, **options).get_xlabel() == "t"
+    kernels = [k.Gaussian(width).on("t") for width in (1.0, 2.0)]
+    assert kstat.selection.smallest_rkhs(x, np.sin(x.t), kernels, nan_policy=policy).noise < 0.1
+
+
+def test_long_integers_of_two_types_are_not_merged():
+    with pytest.raises(ValueError, match="cannot tell apart"):
+        kstat.mmd2(np.full(50, 2**60), np.full(50, 2**60 + 1, "u8"))
 
 
 def test_a_common_label_among_distinct_ones_still_counts():

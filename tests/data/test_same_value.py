@@ -40,6 +40,23 @@ def test_a_round_trip_is_no_difference(g, trip, levels):
     assert_close(kstat.mmd2(x, y, estimator="biased"), 0, dtype="float32")
     assert kstat.mmd2(x, y) == pytest.approx(kstat.reference.mmd2(x, y), abs=1e-6)
     assert kstat.screen.two_sample(x, y).pvalue[0] > 0.5
+    assert kstat.mmd_test(x, y, kernel="adaptive", rng=0).pvalue > 0.5
+
+
+def test_coarser_rounding_is_no_difference_and_is_noted(g):
+    price, fee = g.uniform(1, 500, 2000).round(2), g.choice([0.1, 0.3], 2000)
+    single, tiny = price.astype("f4"), g.integers(1, 4, 2000) / 3e5
+    levels = pd.DataFrame({"a": g.choice([19.99, 49.99, 99.99, 299.99], 2000), "n": 1})
+    assert kstat.mmd_test(np.zeros(2000), (price + 0.1) - price - 0.1, rng=0).pvalue == 1
+    for x, y in [
+        (fee, (single + fee.astype("f4")) - single),
+        (tiny, TRIPS["json"](tiny)),
+        (levels, levels.astype({"a": "f2"})),
+    ]:
+        for result in kstat.mmd_test(x, y, rng=0), kstat.screen.two_sample(x, y):
+            assert np.min(result.pvalue) > 0.5
+            assert "for one value, rounded in two ways" in result.notes[0]
+    assert kstat.mmd_test(fee, fee * 10 * 0.1, rng=0).notes == ()
 
 
 def test_rounding_is_no_dependence(g):
@@ -98,9 +115,22 @@ def test_categories_of_any_type(g):
         (100.0, 100.01, [150]),
         (100.25, 100.26, [150]),
         (48.858370, 48.858371, []),
+        (48.858370, 48.858371, [0]),
+        (0.999999, 1, [0.5]),
+        (2.0**-24, 2.0**-20, [1]),
+        (5 / 1024, 6 / 1024, [-999]),
     ],
 )
 def test_real_differences_survive(g, first, second, others):
     x, y = (g.choice([one, one, *others], 200) for one in (first, second))
     assert kstat.mmd_test(x, y, rng=0).pvalue == 1e-4
     assert kstat.screen.two_sample(x, y).pvalue[0] < 1e-6
+
+
+@pytest.mark.parametrize(("centre", "places"), [(1e7, 4), (51.5074, 6), (1.8e9, 4)])
+@pytest.mark.parametrize("outlier", [False, True])
+def test_fine_measurements_far_from_zero_survive(g, centre, places, outlier):
+    x, y = (np.round(centre + g.normal(m, 4, 300) / 10**places, places) for m in (0, 8))
+    x[0] *= not outlier
+    assert kstat.mmd_test(x, y, rng=0).pvalue == 1e-4
+    assert kstat.screen.two_sample(x, y).pvalue[0] < 1e-20

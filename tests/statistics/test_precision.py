@@ -93,3 +93,37 @@ def test_distance_with_an_exponent(g, exponent, scale, each_simd_path):
     assert 2 * kstat.mmd2(x[:30], x[30:], kernel=kernel, estimator="biased") == pytest.approx(
         energy
     )
+
+
+def test_one_unresolved_member_does_not_spoil_an_aggregate(g):
+    x, noise = 1e-3 * g.normal(size=(2, 300))
+    kernel = k.Aggregate(*map(k.Gaussian, np.logspace(-3, 5, 5)))
+    assert kstat.mmd_test(x, x + 2 * noise, kernel=kernel, rng=0).pvalue < 0.01
+    assert kstat.hsic_test(x, x + noise, kernel=kernel, rng=0).pvalue < 0.01
+
+
+def test_screens_beside_a_huge_cell_and_in_tiny_units(g):
+    x, noise = g.normal(size=(2, 1000))
+    y, linear = x + noise, {"kernel": k.Linear()}
+    for screen, other in (kstat.screen.independence, y), (kstat.screen.two_sample, y + 1):
+        tiny, plain = screen(1e-60 * x, 1e-60 * other, **linear), screen(x, other, **linear)
+        assert tiny.log_pvalue == pytest.approx(plain.log_pvalue)
+    x[0] = HUGE
+    found = kstat.screen.independence(x, y, kernel=k.Distance())
+    assert found.alignment[0] == pytest.approx(reference.cka(x, y, kernel=k.Distance()), rel=0.02)
+    assert found.pvalue[0] < 1e-20
+    with pytest.raises(ValueError, match="rounding would decide"):
+        kstat.screen.independence(x, y, **linear)
+
+
+@pytest.mark.parametrize("kind", [kstat.stream.BlockHSIC, kstat.stream.IncrementalHSIC])
+@pytest.mark.parametrize(
+    ("kernel", "scale", "offset"),
+    [(k.Linear(), 1e-60, 0), (k.Polynomial(), 1, 1e9), (k.Gaussian(1.0), 1e-7, 0)],
+    ids=str,
+)
+def test_streams_refuse_what_they_cannot_resolve(g, kind, kernel, scale, offset):
+    x, test = scale * g.normal(size=1024) + offset, kind(kernel=kernel)
+    with pytest.raises(ValueError, match=r"rescale|rounding would decide"):  # noqa: PT012
+        test.update(x, x)
+        test.result()

@@ -8,23 +8,39 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from support import assert_close
 
 import kstat
 from kstat import stream
 
 
+def test_flat_batches_that_are_not_rows(g):
+    table = pd.DataFrame(g.normal(size=(60, 2)), index=[f"r{k}" for k in range(60)])
+    (test := stream.IncrementalHSIC()).update(table[0], table[1])
+    assert test.rows_seen == (60, 60)
+    week, test = pd.DataFrame(g.normal(size=(9, 4)), columns=list("abcd")), stream.IncrementalMMD()
+    test.update(week.a, week.b)
+    test.update(week.c, week.d)
+    assert test.rows_seen == (18, 18)
+    vectors, test = pd.Series(list(g.normal(size=(8, 8)))), stream.IncrementalMMD()
+    for batch in vectors, vectors, scipy.sparse.coo_array(vectors[0]):
+        test.update(batch, None)
+    assert test.rows_seen == (17, 0)
+
+
 def test_pandas_rows_are_rows_or_an_error(g):
     x, y = (pd.DataFrame(v, columns=list("abc")) for v in g.normal(size=(2, 30, 3)))
-    test = stream.IncrementalMMD()
-    for at in range(30):
+    (test := stream.IncrementalMMD()).update(x.iloc[[0]], y.iloc[[0]])
+    for at in range(1, 30):
         test.update(x.iloc[at], y.iloc[at])
     assert test.rows_seen == (30, 30)
     assert_close(test.statistic, kstat.mmd2(x, y))
     unnamed = pd.DataFrame(x.to_numpy())
-    (test := stream.IncrementalMMD()).update(unnamed.iloc[0], None)
-    with pytest.raises(ValueError, match="seems to be a row"):
-        test.update(unnamed.iloc[1], None)
+    for table in x, unnamed, x.rename(index=str):
+        (test := stream.IncrementalMMD()).update(table.iloc[0], None)
+        with pytest.raises(ValueError, match="seems to be a row"):
+            test.update(table.iloc[1], None)
     test = stream.IncrementalMMD()
     for at in range(0, 30, 3):
         test.update(unnamed[0][at : at + 3], x.a[at : at + 3].reset_index(drop=True))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._data.sameness import label_code
+from kstat._data.sameness import label_codes
 from kstat._utils import Array, chunks, require_memory
 
 CHECKED_ROWS = 100_000
@@ -47,8 +47,9 @@ class IntegerCheck:
     def __call__(self, values: Array, column: Hashable, where: str) -> None:
         if not len(distinct := long_integers(values)):
             return
-        if (seen := self._seen.get(column)) is not None and seen.dtype == distinct.dtype:
-            distinct = np.union1d(seen[-CHECKED_ROWS:], distinct)
+        if (seen := self._seen.get(column)) is not None:
+            exact = distinct.dtype if seen.dtype == distinct.dtype else object
+            distinct = np.unique(np.concatenate([seen[-CHECKED_ROWS:], distinct], dtype=exact))
         if len(np.unique(distinct.astype(np.float64))) < 0.99 * len(distinct):
             raise ValueError(
                 f"{where} holds integers beyond 2**53 that float64 cannot tell apart; "
@@ -62,7 +63,8 @@ def encode_labels(cells: list[Any]) -> Array:
     encoded = np.empty(len(cells))
     for rows in chunks(len(cells), LISTED_ROWS):
         some = cells[rows]
-        codes |= {cell: label_code(cell) for cell in set(some).difference(codes)}
+        new = set(some).difference(codes)
+        codes.update(zip(new, label_codes(new), strict=True))
         encoded[rows] = np.fromiter(map(codes.__getitem__, some), np.float64, len(some))
     return encoded
 

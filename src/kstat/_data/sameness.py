@@ -6,6 +6,7 @@ rounding from a fine measurement, so ordered values merge only if they stand far
 
 import hashlib
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,10 @@ import numpy as np
 from kstat._utils import Array
 
 LAST_BITS = 2.0**-46  # relative: what a few operations in float64 lose
-TEXT_DIGITS = 4e-6  # relative: what float32 arithmetic, cancellation or short decimals lose...
-LARGEST_ERROR = (
-    1e-3  # ...while timestamps and other numbers with an offset differ by more than this
-)
+TEXT_DIGITS = 4e-6  # relative: what float32 arithmetic, cancellation or short decimals lose
+LARGEST_ERROR = 1e-3  # timestamps and other numbers with an offset differ by more than this
 LONE_WIDTH = 1e-9  # relative: the widest cluster in a column that holds nothing else
+LONE_ZERO = 2.0**-30  # the same for what cancellation left of a 0
 MOST_SPELLINGS = 64  # of one value: a difference of prices has one for each power of two
 RESIDUE, RESIDUE_BITS = 2.0**-16, 10  # a 0 that cancelled inexactly is tiny, and has few bits
 SINGLE_LABELS = 2.0**17  # up to here float32 tells hundredths apart
@@ -42,8 +42,32 @@ def _is_long_half(values: Array) -> Array:
     return (values == _to_bits(values, 11)) & (values % 0.0625 != 0)
 
 
+def _is_typed(values: Array) -> Array:
+    """A decimal of at most 12 digits or 6 places, which arithmetic seldom leaves by chance."""
+    sizes = np.abs(values).clip(1e-10)
+    scales = 10.0 ** np.maximum(11 - np.floor(np.log10(sizes)), 6)
+    return np.rint(values * scales) / scales == values
+
+
+def _lowest_bit(values: Array) -> Array:
+    mantissas, exponents = np.frexp(values)
+    whole = np.ldexp(mantissas, 53).astype(np.int64)
+    return np.ldexp((whole & -whole).astype(np.float64), exponents - 53)
+
+
+def _coarsely_rounded(low: Array, high: Array) -> Array:
+    """Whether cancellation, float32 arithmetic or a text file could have made these of one."""
+    gaps, found = high - low, _is_residue(low) & _is_residue(high)
+    close, typed = gaps <= 2.0**-10 * np.maximum(-low, high), (_is_typed(low), _is_typed(high))
+    found_close = gaps <= TEXT_DIGITS * np.maximum(-low, high)
+    for a, b, is_typed in ((low, high, typed[0]), (high, low, typed[1])):
+        found_close |= ~is_typed & (gaps <= _lowest_bit(a))
+        found_close |= (a == b.round(6)) | (a == b.round(10))  # as %f and pandas' JSON write
+    return found | (found_close & close & (gaps <= LARGEST_ERROR) & ~(typed[0] & typed[1]))
+
+
 def _isolated(
-    values: Array, counts: Array, gaps: Array, links: Array, ratio: float, lone: Array | float
+    values: Array, counts: Array, gaps: Array, links: Array, ratio: float, lone: float
 ) -> Array:
     """The links whose cluster has ties, few spellings, and `ratio` times its width on both sides.
 
@@ -51,11 +75,12 @@ def _isolated(
     """
     starts = np.flatnonzero(np.r_[True, ~links])
     lengths = np.diff(starts, append=len(values))
-    widths = values[starts + lengths - 1] - values[starts]
+    lows, highs = values[starts], values[starts + lengths - 1]
+    widths, sizes, is_zero = highs - lows, np.abs(lows), (lows <= 0) & (highs >= 0)
     before = np.r_[np.inf, gaps][starts]
     room = np.minimum(before, np.r_[before[1:], np.inf])
-    widest = np.where(room < np.inf, room / ratio, lone * np.abs(values[starts]))
-    merged = (widths <= widest) & (lengths <= MOST_SPELLINGS)
+    widest = np.where(room < np.inf, room / ratio, np.where(is_zero, LONE_ZERO, lone * sizes))
+    merged = (widths <= widest) & (lengths <= MOST_SPELLINGS) & (is_zero | (widths < sizes / 64))
     merged &= np.add.reduceat(counts, starts) > lengths
     return links & merged.repeat(lengths)[1:]
 
@@ -70,23 +95,28 @@ def same_as_previous(values: Array, counts: Array, lengths: Array, half: bool = 
     with np.errstate(over="ignore", invalid="ignore"):
         gaps, sizes = high - low, np.maximum(-low, high)
         gaps[np.cumsum(lengths[:-1]) - 1] = np.inf
-        if not ((gaps <= 2.0**-10 * sizes) | (sizes < RESIDUE)).any():
+        tied = (counts[:-1] > 1) | (counts[1:] > 1)
+        close = (gaps <= 2.0**-10 * sizes) | ((sizes < RESIDUE) & (gaps < np.inf))
+        if not (close.any() and tied.any()):
             return same
-        within = gaps < np.inf
-        fractions = within & ~(_is_whole(low) & _is_whole(high))
-        narrowed = np.zeros(len(gaps), bool)
+        at = np.flatnonzero(close)
+        tight, near = np.zeros((2, len(gaps)), bool)
+        low, high, columns = low[at], high[at], np.searchsorted(np.cumsum(lengths), at, "right")
+        fractions = ~(_is_whole(low) & _is_whole(high))
+        tight[at] = fractions & (gaps[at] <= LAST_BITS * sizes[at])
+        near[at] = fractions & _coarsely_rounded(low, high)
+        halves, narrowed = np.full(len(lengths), half), np.zeros(len(at), bool)
         for a, b in ((low, high), (high, low)):
-            narrowed |= (a == b.astype(np.float32)) & ~_is_whole(a)
-            narrowed |= (a == b.astype(np.float16)) & (half | _is_long_half(a))
-        noisy = fractions & (gaps <= LAST_BITS * sizes)
-        near = fractions & (gaps <= np.minimum(TEXT_DIGITS * sizes, LARGEST_ERROR))
-        near |= within & _is_residue(low) & _is_residue(high)
-        narrowed &= within
-        if (tight := narrowed | noisy).any():
-            whole = np.add.reduceat(
-                _is_whole(values), starts := np.flatnonzero(np.r_[True, ~tight])
-            )
-            tight &= ((whole <= 1) | half).repeat(np.diff(starts, append=len(values)))[1:]
+            tight[at] |= (a == b.astype(np.float32)) & ~_is_whole(a)
+            narrowed |= (is_half := a == b.astype(np.float16))
+            tight[at] |= is_half & _is_long_half(a)
+            # One value that can only be a float16 shows that its column has been through them.
+            halves[columns[is_half & _is_long_half(a) & tied[at]]] = True
+        tight[at] |= narrowed & halves[columns]
+        if tight.any():
+            starts = np.flatnonzero(np.r_[True, ~tight])
+            single = np.add.reduceat(_is_whole(values), starts) <= 1
+            tight &= single.repeat(np.diff(starts, append=len(values)))[1:] | half
             same[1:] = _isolated(values, counts, gaps, tight, 16, 2.0**-10)
         if near.any():
             same[1:] |= _isolated(values, counts, gaps, near | same[1:], 1000, LONE_WIDTH)
@@ -100,34 +130,45 @@ def as_labels(values: Array) -> Array:
     """
     if (values == np.rint(values)).all():
         return values
-    exact = values.astype(np.float64)
+    with np.errstate(over="ignore"):
+        singles = values.astype(np.float32)
+    sizes, labels = np.abs(singles), singles.astype(values.dtype)
+    few_bits = (singles.view(np.uint32) & 0x1FFF == 0) & (singles != np.rint(singles))
+    odd = few_bits | (sizes >= SINGLE_LABELS) | ((sizes < 2.0**-40) & (values != 0))
+    if odd.any():
+        labels[odd] = _odd_labels(values[odd].astype(np.float64))
+    return labels
+
+
+def _odd_labels(exact: Array) -> Array:
+    """Of numbers that are large, tiny, or may have been through float16."""
     labels = _to_bits(exact, np.where(np.abs(exact) < SINGLE_LABELS, 24, 48))
     with np.errstate(invalid="ignore"):
         halves = _is_long_half(labels) & (np.abs(labels) >= 2.0**-14) & np.isfinite(labels)
     distinct, places = np.unique(labels[halves], return_inverse=True)
     labels[halves] = distinct.astype(np.float16).astype(str).astype(np.float32)[places]
-    cancelled = _is_residue(exact) & (np.abs(exact) > 2.0**-64) & (np.abs(exact) < 2.0**-40)
-    labels[cancelled] = 0
-    return np.where(exact == np.rint(exact), exact, labels).astype(values.dtype)
+    labels[_is_residue(exact) & (np.abs(exact) > 2.0**-64) & (np.abs(exact) < 2.0**-40)] = 0
+    return np.where(exact == np.rint(exact), exact, labels)
 
 
-def label_code(label: Any) -> float:
-    """A 52-bit hash, so that batches need no shared dictionary. True, 1, 1.0 and "1" are one."""
+def _label_text(label: Any) -> bytes:
     if type(label).__name__ == "Interval":  # pandas writes the same bin as (0, 1] or (0.0, 1.0]
-        label = (label_code(label.left), label_code(label.right), label.closed)
-    elif isinstance(label, (float, np.floating)) and math.isfinite(label):
-        if not float(label).is_integer():
-            label = as_labels(np.array([float(label)]))[0]
-        small = abs(label) < SINGLE_LABELS and abs(label) > 1e-37
-        label = (
-            int(label)
-            if float(label).is_integer()
-            else np.float32(label)
-            if small
-            else f"{label:.13g}"
-        )
-    text = label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
-    return text_code(TRUTHS.get(text, text))
+        label = (*label_codes([label.left, label.right]), label.closed)
+    elif isinstance(label, float) and label.is_integer():
+        label = int(label)
+    elif isinstance(label, float) and math.isfinite(label):
+        label = np.float32(label) if 1e-37 < abs(label) < SINGLE_LABELS else f"{label:.13g}"
+    return label if isinstance(label, bytes) else str(label).encode(errors="surrogatepass")
+
+
+def label_codes(labels: Iterable[Any]) -> list[float]:
+    """52-bit hashes, so that batches need no shared dictionary. True, 1, 1.0 and "1" are one."""
+    labels = list(labels)
+    if floats := [k for k, label in enumerate(labels) if isinstance(label, (float, np.floating))]:
+        spelt = as_labels(np.array([labels[k] for k in floats], np.float64))
+        for k, label in zip(floats, spelt.tolist(), strict=True):
+            labels[k] = label
+    return [text_code(TRUTHS.get(text, text)) for text in map(_label_text, labels)]
 
 
 def text_code(text: bytes) -> float:

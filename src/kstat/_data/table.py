@@ -132,7 +132,7 @@ def _on_block(function: Callable[[Table, int], Any], fields: Any, block: Array, 
 
 
 def _pooled_fields(tables: Sequence[Table]) -> tuple[Any, ...]:
-    return " or ".join(table.label for table in tables), *tables[0][2:]
+    return " or ".join(dict.fromkeys(table.label for table in tables)), *tables[0][2:]
 
 
 def pool(tables: Sequence[Table], order: Array | None = None) -> Table:

@@ -12,6 +12,7 @@ import numpy as np
 
 from kstat import _engine
 from kstat._data import Table, pool, pooled_rows
+from kstat._engine import Points
 from kstat._statistics.centring import centre, u_centre
 from kstat._utils import Array, hash_rows, spaced
 from kstat.kernels import Kernel
@@ -47,8 +48,8 @@ def _probe(kernel: Kernel, tables: Sequence[Table]) -> Table:
     return pool(parts)._replace(needs_double=True)
 
 
-def _count_distinct(kernel: Kernel, table: Table) -> int:
-    return len(set(hash_rows(table.floats()[:, sorted(kernel._columns_read(table))]).tolist()))
+def _count_distinct(points: Points) -> int:
+    return len(set(hash_rows(np.hstack(points.arrays)).tolist()))
 
 
 def _refusal(kernel: Kernel, tables: Sequence[Table], fault: str, advice: str) -> ValueError:
@@ -56,13 +57,21 @@ def _refusal(kernel: Kernel, tables: Sequence[Table], fault: str, advice: str) -
     return ValueError(f"on {label}, {kernel!r} {fault}; {advice}, or use the default kernel")
 
 
+def rounding_would_decide(kernel: Kernel, tables: Sequence[Table]) -> ValueError:
+    fault = "has values so much larger than their differences that rounding would decide"
+    advice = (
+        "narrow the bandwidth" if kernel._is_bounded else "clip any huge cell, centre and rescale"
+    )
+    return _refusal(kernel, tables, fault, advice)
+
+
 def resolved(
     kernel: Kernel, tables: Sequence[Table], smallest: float = SMALLEST_SUMMED
 ) -> list[Table]:
     """The tables, to be computed in float64 if float32 would not do."""
-    needs_double = False
+    needs_double, unresolved = False, []
     for one in kernel._members:
-        if not one._may_round(tables[0]):
+        if not any(map(one._may_round, tables[:1] if one._is_bounded else tables)):
             continue
         probe = _probe(one, tables)
         # Copies of an outlier would hide that the kernel cancels it.
@@ -80,9 +89,10 @@ def resolved(
         block /= size or 1.0
         share = math.sqrt(u_centre(block)[1][0].sum()) / len(block)
         needs_double |= share * size <= SINGLE_RESOLVES * largest
-        if share < DOUBLE_RESOLVES and not is_constant and _count_distinct(one, probe) >= 4:
-            fault = "has values so much larger than their differences that rounding would decide"
-            raise _refusal(one, tables, fault, "clip any huge cell, or narrow the bandwidth")
+        if share < DOUBLE_RESOLVES and not is_constant and _count_distinct(points) >= 4:
+            unresolved.append(one)
+    if len(unresolved) == len(kernel._members):  # else those merely find nothing
+        raise rounding_would_decide(unresolved[0], tables)
     return [table._replace(needs_double=True) for table in tables] if needs_double else list(tables)
 
 
@@ -94,8 +104,9 @@ def resolved_each(kernels: Sequence[Kernel], variables: Sequence[Table]) -> list
 def check_not_flat(kernel: Kernel, tables: Sequence[Table]) -> None:
     """For a p-value of 1: refuse it if the rows differ, but the kernel finds all pairs alike."""
     some = pooled_rows(tables, spaced(sum(table.n_rows for table in tables), FLAT_ROWS))
-    if _count_distinct(kernel, some) < FLAT_DISTINCT:
+    members = [centred_points(one, some) for one in kernel._members]
+    if _count_distinct(members[0]) < FLAT_DISTINCT:
         return
-    if not any(centre(centred_points(one, some))[0][0].square_sum for one in kernel._members):
+    if not any(centre(points)[0][0].square_sum for points in members):
         fault = "takes one value on all pairs of different rows, so nothing is left to test"
         raise _refusal(kernel, tables, fault, "change its bandwidth or the data's scale")

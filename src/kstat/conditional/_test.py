@@ -181,4 +181,6 @@ def conditional_test(
     if not needs_z:
         return plan.unconditional(tables[:2], kernels[:2], rng, omitted)
     pair = Variable(tables[0], kernels[0]), Variable(tables[1], kernels[1])
-    return plan.conditional(pair, Conditioning(tables[2]._replace(vectors=()), kernels[2]), rng, omitted)
+    return plan.conditional(
+        pair, Conditioning(tables[2]._replace(vectors=()), kernels[2]), rng, omitted
+    )

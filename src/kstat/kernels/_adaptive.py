@@ -29,25 +29,29 @@ class LinearAuto(Auto):
     Normal scores bend the shapes of clusters, which costs a fine kernel much of its power.
     """
 
+    _rare_labels = ()  # the default kernel is tried too, and counts those
+
     def __repr__(self) -> str:
         return super().__repr__().replace(" numeric", " linearly scaled")
 
 
 def _straighten(fitted: Scores) -> Scores:
-    """Keep only two knots of each column."""
-    kept, tails = [], fitted.tails.copy()
-    for column, (start, stop) in enumerate(zip(fitted.starts, fitted.starts[1:], strict=False)):
-        scores = fitted.scores[start:stop]
-        low = start + max(int((scores <= -LINEAR_SCORES).sum()) - 1, 0)
-        high = min(start + int((scores < LINEAR_SCORES).sum()), stop - 1)
-        kept.append(sorted({low, high}))
-        if fitted.scores[low] < fitted.scores[high]:
-            rise = fitted.scores[high] - fitted.scores[low]
-            tails[column, 1] = (fitted.knots[high] - fitted.knots[low]) / rise
-    places = np.concatenate(kept)
-    return Scores(
-        np.cumsum([0, *map(len, kept)]), fitted.knots[places], fitted.scores[places], tails
-    )
+    """Keep two knots of each column, and those between which it is flat: a value's spellings."""
+    knots, scores, tails = [], [], fitted.tails.copy()
+    for column, span in enumerate(map(slice, fitted.starts, fitted.starts[1:])):
+        at, own = fitted.knots[span], fitted.scores[span]
+        low = max(int((own <= -LINEAR_SCORES).sum()) - 1, 0)
+        high = min(int((own < LINEAR_SCORES).sum()), len(own) - 1)
+        flat, straight = np.flatnonzero(own[1:] == own[:-1]), own.copy()
+        if own[low] < own[high]:
+            tails[column, 1] = (at[high] - at[low]) / (own[high] - own[low])
+            straight[low:high] = own[low] + (at[low:high] - at[low]) / tails[column, 1]
+            straight[flat + 1] = straight[flat]
+        kept = sorted({low, high, *flat, *flat + 1})
+        knots.append(at[kept])
+        scores.append(straight[kept])
+    starts = np.cumsum([0, *map(len, knots)])
+    return Scores(starts, np.concatenate(knots), np.concatenate(scores), tails)
 
 
 def _reaches(n: int, paired: bool) -> Array:

@@ -6,15 +6,17 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from kstat._data import Table
-from kstat._engine import Points
+from kstat._engine import Operation, Points
 from kstat._utils import check_positive, column_tuple
 from kstat.kernels._base import FITTED_ON, WIDEST, Kernel
 from kstat.kernels._layout import MISMATCH, Layout, note_on_labels
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import (
+    comparable_codes,
     fitting_rows,
     median_distance,
 )
+from kstat.kernels._scores import notes_on_spellings
 from kstat.kernels._traits import FULL_SPECTRUM
 
 
@@ -27,7 +29,8 @@ class Auto(Kernel):
     exp(−r²/2σ²), with σ the median nonzero distance.
 
     A column of vectors is one variable, scaled as a whole. A column of labels that nearly all
-    differ, such as IDs or free text, is left out, and the result's `notes` say so.
+    differ, such as IDs or free text, is left out of r², and the result's `notes` say so. It counts
+    only where a label does repeat, by doubling the kernel of those two rows.
 
     A fitted `Auto` keeps the map as knots, so it applies to new rows: values beyond the knots stay
     distinct, an unseen category is a mismatch, and a constant column counts once it moves. Under
@@ -47,7 +50,6 @@ class Auto(Kernel):
 
     _traits = FULL_SPECTRUM
     _is_bounded = _reads_ranks = True
-    _distance_power = 2
 
     def __post_init__(self) -> None:
         self._set(categorical=() if self.categorical is None else column_tuple(self.categorical))
@@ -57,6 +59,14 @@ class Auto(Kernel):
     @property
     def _is_fitted(self) -> bool:
         return self.layout is not None and self.bandwidth is not None
+
+    @property
+    def _rare_labels(self) -> tuple[int, ...]:
+        return self.layout.uninformative if self.layout and not self._is_blind else ()
+
+    @property
+    def _distance_power(self) -> int:  # type: ignore[override]
+        return 0 if self._rare_labels else 2
 
     def _may_round(self, table: Table) -> bool:
         return (self.bandwidth or 0.0) > WIDEST * math.sqrt(MISMATCH * table.n_columns)
@@ -78,12 +88,16 @@ class Auto(Kernel):
         return layout is not None and len(layout.uninformative) == layout.schema.width
 
     def _notes(self, table: Table) -> list[str]:
-        if (layout := self.layout) is None or not (
-            odd := layout.uninformative + layout.mostly_unique
-        ):
+        if (layout := self.layout) is None:
+            return []
+        odd, merged = layout.uninformative + layout.mostly_unique, []
+        if layout.scores is not None:
+            merged = [(layout.numeric[k], a, b) for k, a, b in layout.scores.spellings()]
+        if not (odd or merged):
             return []
         table = layout.schema.arrange(table.rows(slice(0)), FITTED_ON)
-        return [note_on_labels(table.describe(k), k in layout.uninformative) for k in odd]
+        notes = [note_on_labels(table.describe(k), k in layout.uninformative) for k in odd]
+        return notes + notes_on_spellings(table, merged)
 
     def _for_variable(self, foreign: set[Hashable]) -> Kernel:
         marked = [column for column in self.categorical if column not in foreign]
@@ -114,9 +128,13 @@ class Auto(Kernel):
     def _embed(self, table: Table) -> Points:
         assert self.layout is not None and self.bandwidth is not None  # noqa: PT018
         scale = math.sqrt(0.5) / self.bandwidth
-        return self.layout.squared_distances(table, scale, smooth=True).apply(
-            "exponential", -LOG2_E
-        )
+        distances = self.layout.squared_distances(table, scale, smooth=True)
+        points = distances.apply("exponential", -LOG2_E)
+        if rare := self._rare_labels:
+            codes = comparable_codes(self.layout.channels(table)[1].columns(rare))
+            mismatches = Points.metric(Operation.MISMATCH, codes, 1 / len(rare))
+            return points * mismatches.apply("affine", -1.0, 2.0)
+        return points
 
     def __repr__(self) -> str:
         shown = [f"categorical={list(self.categorical)}"] * bool(self.categorical)

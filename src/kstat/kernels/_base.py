@@ -88,7 +88,9 @@ class Kernel:
 
     def _may_round(self, table: Table) -> bool:
         """False if a glance shows that its values differ by far more than their rounding."""
-        return not self._parts or any(part._may_round(table) for part in self._parts)
+        if not (self._parts and self._is_bounded):
+            return True
+        return any(part._may_round(table) for part in self._parts)
 
     @property
     def _n_columns(self) -> int:
@@ -223,7 +225,8 @@ class OnColumns(Kernel):
         return self.kernel._notes(self.select(table))
 
     def _may_round(self, table: Table) -> bool:
-        return self.kernel._may_round(self.select(table.rows(slice(GLANCED_ROWS))))
+        some = self.select(table.rows(slice(GLANCED_ROWS)))
+        return not self._is_bounded or self.kernel._may_round(some)
 
     def _coded_columns(self, table: Table) -> set[int]:
         positions = self._positions(table)

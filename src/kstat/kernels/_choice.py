@@ -36,9 +36,13 @@ def fit_kernel(
         if isinstance(kernel, str)
         else (kernel or _DEFAULT)._fit(tables)
     )
-    if fitted._is_blind:
-        raise ValueError(f"nothing is left to test: {fitted._notes(tables[0])[0]}")
+    if fitted._is_blind and not (isinstance(kernel, Kernel) and kernel._is_fitted):
+        raise nothing_left(fitted._notes(tables[0]))
     return fitted
+
+
+def nothing_left(notes: Sequence[str]) -> ValueError:
+    return ValueError(f"nothing is left to test: {notes[0]}")
 
 
 def columns_read(kernel: Any) -> Reads | None:

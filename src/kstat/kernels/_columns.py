@@ -6,7 +6,7 @@ import numpy as np
 
 from kstat._data import Table
 from kstat._utils import Array
-from kstat.kernels._base import Kernel
+from kstat.kernels._base import GLANCED_ROWS, Kernel
 
 
 def numeric_values(table: Table, kernel: Kernel) -> Array:
@@ -47,3 +47,14 @@ def check_numbers(table: Table, reader: str) -> None:
             f"{table.describe(table.categorical[0])} is categorical, but {reader} is given only "
             "numbers; pass your own codes for the labels, or leave the column to Delta().on(...)"
         )
+
+
+def may_hold_huge_cells(table: Table) -> bool:
+    """For a kernel that ignores shifts and scale: False if float64 surely resolves these rows."""
+    values = table.values
+    if not isinstance(values, np.ndarray) or values.dtype != np.float64 or len(values) < 4:
+        return True
+    with np.errstate(over="ignore", invalid="ignore"):
+        span, some = values.max() - values.min(), values[:GLANCED_ROWS]
+        gaps = np.sort(np.abs(some[1:] - some[:-1]).max(axis=1))
+    return not 1e-15 < span < 1e4 * gaps[len(gaps) // 2]

@@ -77,7 +77,7 @@ def unique_share(codes: Array) -> float:
 
 def note_on_labels(where: str, ignored: bool) -> str:
     finding = (
-        f"ignored {where}: nearly all its labels differ"
+        f"ignored {where} unless a label repeats: nearly all differed when the kernel was fitted"
         if ignored
         else f"most labels in {where} occur only once, so just its repeats count"
     )
@@ -94,7 +94,7 @@ class Layout:
     labelled: tuple[int, ...]  # those that held strings or categories
     scores: Scores | None
     vectors: tuple[Vector, ...] = ()
-    uninformative: tuple[int, ...] = ()  # left out, unless there is nothing else
+    uninformative: tuple[int, ...] = ()  # left out of distances, unless there is nothing else
     mostly_unique: tuple[int, ...] = ()
     unknown: tuple[int, ...] = ()  # missing in every row, so both numeric and coded
 

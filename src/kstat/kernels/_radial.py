@@ -11,7 +11,7 @@ from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_per_column, check_positive
 from kstat.kernels._base import GLANCED_ROWS, WIDEST, Kernel
-from kstat.kernels._columns import numeric_values, spread_over_columns
+from kstat.kernels._columns import may_hold_huge_cells, numeric_values, spread_over_columns
 from kstat.kernels._rows import fitting_rows, median_distance, representative_rows
 from kstat.kernels._traits import FULL_SPECTRUM, Traits
 
@@ -177,6 +177,9 @@ class Distance(Kernel):
         self._set(exponent=check_positive("exponent", self.exponent))
         if self.exponent >= 2:
             raise ValueError(f"exponent must be below 2, not {self.exponent!r}; at 2 use Linear()")
+
+    def _may_round(self, table: Table) -> bool:
+        return may_hold_huge_cells(table)
 
     def _embed(self, table: Table) -> Points:
         values = numeric_values(table, self)

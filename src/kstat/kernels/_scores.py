@@ -16,6 +16,7 @@ ALL_KNOTS = 1024  # a column with more distinct values keeps only some as knots.
 KNOTS_PER_UNIT = 64  # ...at the ends of score intervals this short, which bounds the error
 DOMINANT_SHARE = 0.99
 LEAVING_CONSTANT = 2.0  # the score of a value that differs from a column that never varied
+NOTED_WIDTH = 1e-10
 SORTED_CELLS = 2**17  # at a time, to stay in cache
 
 Map = tuple[Array, Array, tuple[float, float]]  # one column's knots, scores and tails
@@ -49,6 +50,14 @@ class Scores:
         maps = self.starts, self.knots, self.scores, self.tails
         return engine_for(values).interpolate(values, np.array(columns, np.int64), maps)
 
+    def spellings(self) -> list[tuple[int, float, float]]:
+        """For each value whose spellings were merged: its column, and the least and greatest."""
+        flat = np.flatnonzero(self.scores[1:] == self.scores[:-1])
+        columns = np.searchsorted(self.starts, flat, "right") - 1
+        inner = flat + 1 < self.starts[columns + 1]
+        found = columns[inner], self.knots[flat[inner]], self.knots[flat[inner] + 1]
+        return list(zip(*(part.tolist() for part in found), strict=True))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scores) and all(
             np.array_equal(getattr(self, field.name), getattr(other, field.name))
@@ -76,6 +85,17 @@ def merge_spellings(values: Array, counts: Array, lengths: Array, half: bool) ->
         np.add.reduceat(~same, np.cumsum(lengths) - lengths),
     )
     return values[firsts], values[lasts], np.add.reduceat(counts, firsts), lengths
+
+
+def notes_on_spellings(table: Table, merged: Sequence[tuple[int, float, float]]) -> list[str]:
+    """Of those that differ by more than the last digits of float64, and so might be real."""
+    if not (wide := [(k, a, b) for k, a, b in merged if b - a > NOTED_WIDTH * max(-a, b, 1e-3)]):
+        return []
+    (column, low, high), others = wide[0], len({k for k, _, _ in wide}) - 1
+    return [
+        f"took {low!r} and {high!r} in {table.describe(column)} for one value, rounded in two ways"
+        + f"; so too in {others:,} more column{'s' * (others > 1)}" * bool(others)
+    ]
 
 
 def has_half(tables: Sequence[Table]) -> bool:

@@ -9,7 +9,7 @@ from kstat._data import Table
 from kstat._engine import Operation, Points, Step
 from kstat._utils import Array, check_count, check_positive
 from kstat.kernels._base import Kernel
-from kstat.kernels._columns import check_numbers, numeric_values
+from kstat.kernels._columns import check_numbers, may_hold_huge_cells, numeric_values
 from kstat.kernels._rows import comparable_codes
 from kstat.kernels._traits import Traits
 
@@ -19,6 +19,9 @@ class Linear(Kernel):
     """x·y. MMD² is the squared gap between the means, and HSIC the summed squared covariances."""
 
     _traits = Traits(band_limited=True)
+
+    def _may_round(self, table: Table) -> bool:
+        return may_hold_huge_cells(table)
 
     def _embed(self, table: Table) -> Points:
         return Points.metric(Operation.DOT, numeric_values(table, self))

@@ -10,6 +10,7 @@ from numpy.random import Generator
 from kstat._data import Table
 from kstat._result import TestResult
 from kstat._statistics.intervals import Spread
+from kstat._statistics.precision import check_not_flat
 from kstat._utils import generator
 from kstat.kernels import Kernel
 from kstat.nulls._pvalues import Calibration, bonferroni
@@ -26,12 +27,16 @@ class Outcome(NamedTuple):
     standard_error: float | None = None  # where there is no `spread`
     details: Mapping[str, Any] = {}
 
-    @property
-    def saw_nothing(self) -> bool:
-        """Whether the statistic could not have come out otherwise."""
+    def explain_nothing(self, kernels: Sequence[Kernel], tables: Sequence[Table] = ()) -> list[str]:
+        """A note if the statistic could not have come out otherwise; an error if rows do differ."""
         test = self.calibration
-        spread = 0.0 if test.draws is None else np.ptp(test.draws)
-        return test.pvalue == 1 and not test.details.get("z") and spread <= 1e-9
+        if test.pvalue < 1 or test.details.get("z"):
+            return []
+        if test.draws is not None and np.ptp(test.draws) > 1e-9:
+            return []
+        for k, kernel in enumerate(kernels if tables else ()):
+            check_not_flat(kernel, tables if len(kernels) == 1 else tables[k : k + 1])
+        return ["the statistic is the same however the rows are dealt, so nothing could be found"]
 
     def result(
         self,

@@ -1,6 +1,6 @@
 """Where two samples differ."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from kstat._utils import Array, column_tuple
 from kstat._utils.checks import Columns
 from kstat._utils.extras import require
 from kstat.kernels import Kernel
+from kstat.kernels._choice import columns_read
 from kstat.plot._figure import BLUE, RED, axes, legend_below
 from kstat.screen import two_sample
 
@@ -31,10 +32,15 @@ def _limits(samples: Sequence[Table], column: int) -> tuple[float, float]:
     return low - max(abs(low) / 10, 1), high + max(abs(low) / 10, 1)
 
 
-def _shown_columns(samples: Sequence[Table], columns: Columns | None) -> list[int]:
+def _shown_columns(
+    samples: Sequence[Table], columns: Columns | None, read: Collection[int]
+) -> list[int]:
     table = samples[0]
     numeric = [k for k in range(table.n_columns) if k not in table.categorical]
-    shown = numeric if columns is None else table.locate(column_tuple(columns))
+    if columns is None:
+        shown = numeric = [k for k in numeric if k in read]
+    else:
+        shown = table.locate(column_tuple(columns))
     if not shown or not set(shown) <= set(numeric):
         raise ValueError("the axes need numeric columns; for categories use kstat.plot.screen")
     if len(shown) > 2 and columns is None:
@@ -81,8 +87,9 @@ def witness(
     if isinstance(labels, str) or len(labels) != 2:
         raise ValueError(f"labels must be two names, one for each sample, not {labels!r}")
     require("matplotlib", "plot")
-    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2)
-    table, shown = samples[0], _shown_columns(samples, columns)
+    samples, _ = read_samples({"x": x, "y": y}, nan_policy, 2, reads := columns_read(kernel))
+    table = samples[0]
+    shown = _shown_columns(samples, columns, reads(table) if reads else range(table.n_columns))
     function = embedding.witness(x, y, kernel=kernel, nan_policy=nan_policy)
     limits = [_limits(samples, k) for k in shown]
     unnamed = "column {}" if table.n_columns > 1 else "value"

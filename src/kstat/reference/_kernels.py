@@ -75,7 +75,9 @@ def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
             _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
         )
         squared += MISMATCH * _mismatches(np.isnan(a), np.isnan(b))
-    return np.exp(-squared / (2 * kernel.bandwidth**2))
+    rare = [_labels(t, kernel._rare_labels) for t in (x_labels, y_labels)]
+    repeats = 1 - _mismatches(*rare) / len(kernel._rare_labels) if kernel._rare_labels else 0
+    return np.exp(-squared / (2 * kernel.bandwidth**2)) * (1 + repeats)
 
 
 def _radial(kernel: Radial, a: Array, b: Array) -> Array:

@@ -10,18 +10,27 @@ from kstat import _engine
 from kstat._data import Table, as_labels
 from kstat._features.anchor import anchored
 from kstat._linalg import greedy_cholesky, matmul, principal_axes
+from kstat._statistics.precision import FLAT_DISTINCT, resolved, rounding_would_decide
 from kstat._utils import Array, hash_rows, interruptible
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._choice import centred_points, check_kernel, fit_kernel
 from kstat.kernels._layout import MOSTLY_UNIQUE, UNIQUE_SHARE, note_on_labels, unique_share
 from kstat.kernels._rows import FIT_ROWS, fitting_rows
-from kstat.kernels._scores import Scores, count_values, has_half, merge_spellings
+from kstat.kernels._scores import (
+    Scores,
+    count_values,
+    has_half,
+    merge_spellings,
+    notes_on_spellings,
+)
 
 ALL_LEVELS = 256  # a column with more distinct numbers is rounded...
 LEVELS_PER_UNIT = 32  # ...to this grid of normal scores, which loses 1e-4 of their variance
 ALL_GROUPS = 16  # the tail's correction works on a coarser grid
 GROUPS_PER_UNIT = 3
 MAX_RANK = 64
+RESOLVED_SHARE = 1e-9  # of the features' variance, left once the farthest level is set aside
+OUTLYING = 100  # times the kernel's other values
 SMALLEST_EIGENVALUE = 1e-4  # beside the largest; the default kernel then keeps about 11 features
 
 
@@ -77,7 +86,12 @@ def _features(kernel: Kernel, levels: Table, counts: Array) -> Array:
     points = anchored(points, points[counts.argmax(axis=0, keepdims=True)])
     block = _engine.matrix(points, points)[0]
     shares, own = counts / counts.sum(), block.diagonal()
-    factor = greedy_cholesky(block, 1e-9 * (shares * own).sum() + 1e-12 * own, MAX_RANK).features
+    # No statistic sees a lone row's pair with itself, which in an outlier would dwarf the rest.
+    lone = np.zeros(len(own), bool)
+    lone[[0, -1]] = True
+    lone &= (counts == 1) & (own > OUTLYING * own[~lone].max(initial=0.0)) & (len(own) > 3)
+    floors = np.where(lone, np.inf, 1e-9 * (shares * own)[~lone].sum() + 1e-12 * own)
+    factor = greedy_cholesky(block, floors, MAX_RANK).features
     if not factor.size:
         return np.zeros((len(counts), 1))
     factor = factor - np.einsum("i,ij->j", shares, factor)
@@ -101,11 +115,17 @@ class Coder:
         check_kernel(kernel)
         self.tables, self.keep_missing = tables, keep_missing
         self.kernel, self.categorical, self.mismatch = (kernel or Auto())._for_screen(tables[0])
-        self.notes = [*dict.fromkeys(note for table in tables for note in table.notes)]
+        self._all = tables[0]._replace(label=" and ".join(table.label for table in tables))
+        self._notes = [*dict.fromkeys(note for table in tables for note in table.notes)]
+        self._merged: list[tuple[int, float, float]] = []
         self.n_ignored = 0
         # Auto sees only ranks, so columns without ties differ only in the order of their codes.
         self._untied: tuple[Column, Array] | None = None
         self._shares = self.kernel._reads_ranks and sum(t.n_rows for t in tables) <= FIT_ROWS
+
+    @property
+    def notes(self) -> list[str]:
+        return self._notes + notes_on_spellings(self._all, self._merged)
 
     def __call__(self, column: int) -> Column:
         cells = np.concatenate([table.values[:, column] for table in self.tables])
@@ -126,26 +146,28 @@ class Coder:
             codes = np.empty_like(ordered_codes)
             codes[order] = ordered_codes
             return model._replace(codes=codes)
-        found = self._numeric(table._replace(values=table.floats()))
+        found = self._numeric(table._replace(values=table.floats()), column)
         if order is not None:
             self._untied = found, found.codes[order]
         return found
 
     def _note_labels(self, column: int, codes: Array) -> None:
         if (share := unique_share(codes[codes >= 0])) >= MOSTLY_UNIQUE:
-            both = self.tables[0]._replace(label=" and ".join(table.label for table in self.tables))
-            self.notes.append(note_on_labels(both.describe(column), ignored=False))
+            self._notes.append(note_on_labels(self._all.describe(column), share >= UNIQUE_SHARE))
             self.n_ignored += share >= UNIQUE_SHARE
 
-    def _numeric(self, table: Table) -> Column:
+    def _numeric(self, table: Table, column: int) -> Column:
         missing = np.isnan(table.values[:, 0])
         n_missing = int(np.count_nonzero(missing))
         if n_missing == table.n_rows:
+            self._notes.append(f"{self._all.describe(column)} is missing in every row")
             return _indicators(np.full(n_missing, self.keep_missing - 1), np.zeros(1), 1.0)
         present = table.rows(~missing) if n_missing else table
         values, counts = count_values(fitting_rows([present]), [present], 0)
         half = has_half(self.tables)
-        values, _, counts, _ = merge_spellings(values, counts, np.array([len(values)]), half)
+        values, highs, counts, _ = merge_spellings(values, counts, np.array([len(values)]), half)
+        wide = np.flatnonzero(highs != values)
+        self._merged += [(column, float(values[k]), float(highs[k])) for k in wide]
         runs = _runs(counts, LEVELS_PER_UNIT, ALL_LEVELS)
         first = np.flatnonzero(np.diff(runs, prepend=-1))
         last = np.append(first[1:], len(runs)) - 1
@@ -167,5 +189,12 @@ class Coder:
 
         kernel = fit_kernel(self.kernel, [fitted_on])
         features = _features(kernel, fitted_on._replace(values=levels[:, None]), sizes)
-        bounded = self.kernel._reads_ranks
-        return Column(codes, sizes, features, groups.astype(np.int32), bounded=bounded)
+        if self.kernel._reads_ranks:
+            return Column(codes, sizes, features, groups.astype(np.int32))
+        resolved(kernel, [fitted_on])
+        unit = float(np.abs(features).max()) or 1.0
+        central = features[np.searchsorted(np.cumsum(sizes), sizes.sum() / 2)]
+        squares = np.sort(sizes * (((features - central) / unit) ** 2).sum(axis=1))
+        if len(levels) >= FLAT_DISTINCT and squares[:-1].sum() < RESOLVED_SHARE:
+            raise rounding_would_decide(kernel, [fitted_on])
+        return Column(codes, sizes, features / unit, groups.astype(np.int32), unit**2, None, False)

@@ -115,7 +115,7 @@ def _check_choice(
         )
 
 
-def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
+def _listed(kernels: Any) -> list[Any]:
     listed = list(kernels) if isinstance(kernels, Iterable) else [None]
     if not all(isinstance(kernel, Kernel) for kernel in listed):
         raise TypeError(
@@ -123,10 +123,7 @@ def _candidates(kernels: Any, table: Table) -> tuple[Kernel, ...]:
         )
     if not listed:
         raise ValueError("kernels is empty; give at least one candidate")
-    settled = tuple(fit_kernel(kernel, [table]) for kernel in listed)
-    for kernel in settled:
-        check_readable(kernel, table)
-    return settled
+    return listed
 
 
 def smallest_rkhs(
@@ -172,12 +169,17 @@ def smallest_rkhs(
     (Sinc(bandlimit=2.0), 0.3)
     """
     rank, rng = (check_count("rank", rank, 1, MAX_RANK), generator(rng, fixed=True))
-    (table, response), _ = read_variables({"x": x, "y": y}, nan_policy, 3)
+    listed = _listed(kernels)
+    (table, response), _ = read_variables(
+        {"x": x, "y": y}, nan_policy, 3, [sum(listed[1:], listed[0])._reads]
+    )
     values = one_column(response)
     if values.min() == values.max():
         raise ValueError("y is constant, so every candidate fits it equally well")
     table = own_copy(table, np.float64)
-    candidates = _candidates(kernels, table)
+    candidates = tuple(fit_kernel(kernel, [table]) for kernel in listed)
+    for kernel in candidates:
+        check_readable(kernel, table)
     mean = float(values.mean())
     values -= mean
     largest = np.abs(values).max()

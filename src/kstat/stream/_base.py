@@ -12,9 +12,10 @@ import numpy as np
 
 from kstat import _engine
 from kstat._data import Reader, Table
+from kstat._statistics.precision import resolved
 from kstat._utils import NO_BAR, check_count, check_nan_policy, generator, progress_bar
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._choice import check_kernel, fit_each, fit_kernel, notes_on, one_each
+from kstat.kernels._choice import check_kernel, notes_on, one_each
 from kstat.stream import _file, _rows
 from kstat.stream._rows import Queue, Side
 
@@ -61,7 +62,7 @@ class Stream:
         self._fitted = all(kernel._is_fitted for kernel in kernels)
         empty = tuple(Queue(np.empty((0, 0))) for _ in range(sides))
         self._now = Progress(kernels, (None,) * sides, empty, (0,) * sides)
-        self._staging = False
+        self._staging = self._is_probed = False
         self._readers = [Reader(kernel._reads) for kernel in kernels]
         self._last_series: dict[str, Any] = {}
 
@@ -157,7 +158,20 @@ class Stream:
         return [backlog - n + matched * unit for n, unit in zip(counts, units, strict=True)]
 
     def _fit(self, kernels: Kernels, tables: Sequence[Table]) -> Kernels:
-        return fit_each(kernels, tables) if self._paired else (fit_kernel(kernels[0], tables),)
+        """A kernel that is blind on these rows is kept, since later labels may repeat."""
+        if not self._paired:
+            return (kernels[0]._fit(tables),)
+        pairs = zip(kernels, tables, strict=True)
+        return tuple(kernel._fit([table]) for kernel, table in pairs)
+
+    def _check_resolved(self, kernels: Kernels, tables: Sequence[Table]) -> None:
+        """On the first rows that are enough to show a kernel's scale."""
+        if not self._is_probed and min(table.n_rows for table in tables) >= 4:
+            for k, kernel in enumerate(kernels):
+                resolved(
+                    kernel, tables[k : k + 1] if self._paired else tables, 1 / MAX_KERNEL_VALUE
+                )
+            self._is_probed = True
 
     def _begin(self, now: Progress, sides: Sequence[Side], rows: Sequence[int]) -> Progress:
         first = [side.take(0, count) for side, count in zip(sides, rows, strict=True)]
@@ -180,6 +194,7 @@ class Stream:
             while start < count:
                 tables = [side.take(start * u, min(stop, count) * u) for side, u in each]
                 state = self._add(kernels, state, tables)
+                self._check_resolved(kernels, tables)
                 start, stop = stop, stop + step
                 report(start / count)
         return state, [count * unit for _, unit in each]

@@ -101,7 +101,7 @@ class LinearMMD(_Summed):
             sums = sums.add(linear_terms(now.kernels[0], *(side.take(0, rest) for side in sides)))
         if not sums.terms:
             raise self._too_few((2, 2))
-        return self._result(now, linear_outcome(sums), [2 * int(sums.terms)] * 2)
+        return self._verdict(now, linear_outcome(sums), [2 * int(sums.terms)] * 2)
 
 
 class _Blocked(_Summed):
@@ -124,7 +124,7 @@ class _Blocked(_Summed):
         if not (sums := self._sums(now.state)).blocks:
             raise self._too_few(sizes)
         outcome = Block(min(sizes))._outcome(sums, self._paired)
-        return self._result(now, outcome, [int(sums.blocks) * n for n in sizes])
+        return self._verdict(now, outcome, [int(sums.blocks) * n for n in sizes])
 
 
 class BlockMMD(_Blocked):

@@ -9,6 +9,7 @@ import numpy as np
 from kstat._data import Table, read_samples
 from kstat._utils import check_count, check_positive, require_memory
 from kstat.kernels import Kernel
+from kstat.kernels._choice import nothing_left
 from kstat.stream import _rows
 from kstat.stream._base import Kernels, State, Stream, draw_seed
 from kstat.stream._landmarks import MAX_LANDMARKS, alert_to_novelty, features_of, fit_map
@@ -123,6 +124,8 @@ class ChangeDetector(Stream):
         return STEP - 1
 
     def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
+        if kernels[0]._is_blind:
+            raise nothing_left(kernels[0]._notes(first[0]))
         options, rng = self._options, np.random.default_rng(self._options["seed"])
         table = first[0].rows(slice(-MAX_REFERENCE, None))
         table = table._replace(values=table.values.astype(np.float64))

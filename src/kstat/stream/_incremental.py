@@ -13,6 +13,7 @@ from kstat._result import TestResult
 from kstat._statistics.centring import u_centre_table
 from kstat._statistics.hsic import hsic_from_sums
 from kstat._statistics.mmd import Bins, mmd2_from_sums
+from kstat._statistics.precision import resolved, resolved_each
 from kstat._utils import Array, generator
 from kstat.kernels import Kernel
 from kstat.methods._base import Outcome
@@ -200,10 +201,11 @@ class IncrementalMMD(_Incremental):
         samples, and any other `null`, cost one more pass, as in `mmd_test`.
         """
         now, state, samples = self._finished(2)
+        resolved(now.kernels[0], samples)
         counts, rng = [sample.n_rows for sample in samples], self._rng(rng)
         outcome = self._permute(state["table"], counts, rng) if null == "auto" else None
         outcome = outcome or Exact()._mmd_test(now.kernels[0], samples, null, rng)
-        return self._result(now, outcome, counts)
+        return self._verdict(now, outcome, counts, samples)
 
 
 class IncrementalHSIC(_Incremental):
@@ -275,5 +277,6 @@ class IncrementalHSIC(_Incremental):
         Its p-value is valid for one reading, planned in advance.
         """
         now, _, variables = self._finished(4)
+        resolved_each(now.kernels, variables)
         outcome = Exact()._hsic_test(now.kernels, variables, null, self._rng(rng))
-        return self._result(now, outcome, [variables[0].n_rows])
+        return self._verdict(now, outcome, [variables[0].n_rows], variables)

@@ -91,10 +91,12 @@ def drop_incomplete(sides: Sequence[Side]) -> tuple[list[Side], int]:
     return rest, int(missing.sum())
 
 
-def _is_labelled_row(data: Any) -> bool:
-    """A pandas row is named by its place, and has the columns' names as its index."""
-    name, index = getattr(data, "name", None), getattr(data, "index", None)
-    return getattr(index, "inferred_type", "") == "string" and not isinstance(name, str | None)
+def _is_flat(data: Any, length: int) -> bool:
+    if not isinstance(data, (list, tuple)) and getattr(data, "shape", ()) != (length,):
+        return False
+    if isinstance(data, (list, tuple)) or (hasattr(data, "ndim") and data.dtype == object):
+        return len(data) == length and np.ndim(next(iter(data))) == 0
+    return hasattr(data, "ndim")
 
 
 def read_batch(reader: Reader, data: Any, label: str, width: int, nan_policy: str) -> Table | None:
@@ -103,25 +105,23 @@ def read_batch(reader: Reader, data: Any, label: str, width: int, nan_policy: st
         return None
     if isinstance(data, (numbers.Real, str, np.bool_)):
         data = [data]
-    elif width > 1 or _is_labelled_row(data):
-        # Once the width is known, a flat batch of that length can only be one row.
-        listed = isinstance(data, (list, tuple)) and not isinstance(data, Table)
-        flat = len(data) > 0 and np.ndim(data[0]) == 0 if listed else getattr(data, "ndim", 0) == 1
-        named = hasattr(data, "to_frame") and hasattr(data, "index")  # a pandas row or column
-        if flat and (len(data) == width or _is_labelled_row(data)):
-            data = data.to_frame().T if named else [data] if listed else data[None]
+    elif (
+        width > 1 and not isinstance(data, Table) and _is_flat(data, width)
+    ):  # it can only be one row
+        if hasattr(data, "iloc"):
+            data = data.to_frame().T
+        else:
+            data = data.reshape(1, -1) if hasattr(data, "reshape") else [data]
     table = reader(data, label)
     return table._replace(keeps_missing=nan_policy == "keep") if table.n_rows else None
 
 
 def check_not_a_row(data: Any, earlier: Any, label: str) -> None:
     """Pieces of one pandas column share a name, and rows of one table share an index."""
-    if (
-        earlier is not None
-        and data.name != earlier[0]
-        and len(data) > 1
-        and data.index.equals(earlier[1])
-    ):
+    if earlier is None or data.name == earlier[0] or len(data) == 1:
+        return
+    is_column = isinstance(data.name, str) and data.index.inferred_type != "string"
+    if data.index.equals(earlier[1]) and not is_column:
         raise ValueError(
             f"{label} seems to be a row of a table, but the one before it was read as "
             f"{len(data)} rows of one column; start a new stream, and pass rows as table.iloc[[i]]"

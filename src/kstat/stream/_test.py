@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from kstat._data import Table
 from kstat._result import TestResult
-from kstat.kernels._choice import reads_alike
+from kstat.kernels._choice import nothing_left, reads_alike
 from kstat.methods._base import Outcome
 from kstat.stream import _rows
 from kstat.stream._base import Progress, State, Stream
@@ -47,21 +49,35 @@ class StreamTest(Stream):
     def _too_few(self, needed: Sequence[int]) -> ValueError:
         m, n = self.rows_seen
         after = f", of which {self._now.omitted:,} were omitted" * bool(self._now.omitted)
+        way = "call update first"
+        for known in filter(None, self._now.columns if self._now.omitted else ()):
+            if (empty := np.isnan(known.values[0])).any():
+                way = f"{known.describe(int(empty.argmax()))} is missing in all, so leave it out"
         return ValueError(
             f"{type(self).__name__} needs at least {needed[0]:,} rows of x and {needed[1]:,} of y "
-            f"for a result, but has seen {m:,} and {n:,}{after}; call update first"
+            f"for a result, but has seen {m:,} and {n:,}{after}; {way}"
         )
 
-    def _result(self, now: Progress, outcome: Outcome, rows: Sequence[int]) -> TestResult:
-        return outcome.result(
-            now.kernels, rows[:1] if self._paired else rows, now.omitted, self._notes(now)
-        )
+    def _result(
+        self, now: Progress, outcome: Outcome, rows: Sequence[int], notes: Sequence[str] = ()
+    ) -> TestResult:
+        sizes = rows[:1] if self._paired else rows
+        return outcome.result(now.kernels, sizes, now.omitted, [*self._notes(now), *notes])
 
 
 class MergeableTest(StreamTest):
     def _join(self, mine: State | None, other: Progress) -> tuple[State | None, list[Any]]:
         """The state of both shards, and the rows of the other that it does not hold yet."""
         raise NotImplementedError
+
+    def _verdict(
+        self, now: Progress, outcome: Outcome, rows: Sequence[int], kept: Sequence[Table] = ()
+    ) -> TestResult:
+        """The result of a test that is read once, which must have been able to find something."""
+        notes = outcome.explain_nothing(now.kernels, kept)
+        if notes and any(kernel._is_blind for kernel in now.kernels):
+            raise nothing_left(self._notes(now))
+        return self._result(now, outcome, rows, notes)
 
     def _check_shard(self, other: Any) -> None:
         if type(other) is not type(self):
