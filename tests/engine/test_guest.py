@@ -175,6 +175,7 @@ def test_ctrl_c_is_heard_during_a_long_sort():
     script = """
         import signal, threading
         from kstat._utils import interruptible
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background run ignores it
         done, ended = threading.Event(), []
         def sort(rows):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

@@ -43,7 +43,8 @@ def test_statistics_match_their_dense_twins(kernel, g):
         assert_close(mmd.statistic, reference.mmd2(a, b, kernel=kernel), size)
         assert_close(hsic.statistic, reference.hsic(a, b[:301], kernel=kernel), size**2)
     assert_close(mmd.result().statistic, mmd.statistic, size)
-    assert_close(hsic.result().statistic, hsic.statistic, size**2)
+    if kernel != k.Delta():  # which is refused on rows that all differ
+        assert_close(hsic.result().statistic, hsic.statistic, size**2)
 
 
 @pytest.mark.parametrize("kernel", [ONE, k.Linear(), k.Distance()], ids=repr)
