@@ -27,7 +27,7 @@ if PLATFORM.endswith("x86_64"):
 
 # Compiled again for wider vectors. Only the tiles have an AVX-512 build: the others run its
 # instructions on import, which would crash any tool that imports every module on another processor.
-VECTORISED = ("tiles", "factors", "shuffles")
+VECTORISED = ("tiles", "factors", "knots", "shuffles")
 
 DIRECTIVES = {
     "language_level": 3,

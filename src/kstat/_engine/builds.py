@@ -20,10 +20,12 @@ if instruction_set not in AVAILABLE:
 
 if TYPE_CHECKING:
     from kstat._ext import factors as factors
+    from kstat._ext import knots as knots
     from kstat._ext import shuffles as shuffles
 else:
     _build = instruction_set.replace("avx512", "avx2")  # their widest
     factors = importlib.import_module(f"kstat._ext.factors_{_build}")
+    knots = importlib.import_module(f"kstat._ext.knots_{_build}")
     shuffles = importlib.import_module(f"kstat._ext.shuffles_{_build}")
 
 

@@ -27,7 +27,8 @@ class ColumnTests:
     It keeps each variable's kernel and components, each conditioning set's strata and weights,
     and the residuals of each variable on each set, and drops the least recently used past 256 MB.
     `kernel` is one kernel, fitted on each variable. `categorical` names columns of codes. Under
-    `nan_policy="omit"` each test drops only the rows that its own columns miss.
+    `nan_policy="omit"` each test drops only the rows that its own columns miss. `rng` seeds the
+    `regressor`.
     """
 
     def __init__(
@@ -38,13 +39,12 @@ class ColumnTests:
         kernel: Any = None,
         method: Any = "auto",
         null: Any = "auto",
+        regressor: Any = None,
+        rng: Any = None,
         nan_policy: str = "raise",
     ) -> None:
-        self._plan, self._kernel, self._omits = (
-            Plan.read(method, null),
-            kernel,
-            nan_policy == "omit",
-        )
+        self._plan = Plan.read(method, null, regressor, generator(rng))
+        self._kernel, self._omits = kernel, nan_policy == "omit"
         if isinstance(kernel, Auto) and kernel.categorical:
             raise ValueError("name the columns of codes in categorical=, not in the kernel")
         (table,), _ = read_variables({"data": data}, "keep" if self._omits else nan_policy, 4)

@@ -18,7 +18,6 @@ ROWS_PER_CELL = 4  # numbers that repeat this often are treated as categories to
 LONE_SHARE = 0.05  # unless more rows than this would be alone, as beside a spike at zero
 WEIGHTS = 7  # with four components each for x and y, the test then has 128 terms
 MIN_CELLS, MIN_CELL_ROWS = 4, 100  # from which the other categories get a curve each
-STEP_PROBE, ROWS_PER_STEP = 1024, 5
 RUN = 8  # rows of a subsample that come from one stratum together
 
 
@@ -48,6 +47,7 @@ class Conditioning:
             max(distinct) * ROWS_PER_CELL <= n and _repeats(codes_of(table, varying))
         )
         self.many = [k for k in categories if distinct[k] > MAX_INDICATORS]
+        self.ignored = [k for k in z.coded if distinct[k] == n and k not in varying]
         absorbed = varying if self.is_discrete else self.many
         self._smooth = [k for k in varying if k not in absorbed]
         self._width = sum(distinct[k] if k in z.coded else 1 for k in self._smooth)
@@ -60,31 +60,20 @@ class Conditioning:
         self.strata = Strata(np.array([n]))
         codes = codes_of(table, absorbed or categories)
         if absorbed or MIN_CELLS <= codes.max() + 1 <= n // MIN_CELL_ROWS:
-            # Strata are ranked by what they hold, so that their names do not matter.
-            contents = np.bincount(codes, z.hashes >> np.uint64(44))
-            codes = np.argsort(np.argsort(contents, kind="stable"))[codes]
+            codes = self._ranked(codes)
             self.order = np.argsort(codes, kind="stable")
             self.strata = Strata(np.bincount(codes))
 
-    def has_steps_of(self, variable: Variable) -> bool:
-        """Whether the variable is a step function of one column, as a pass mark is of a score.
+    def _ranked(self, codes: Array) -> Array:
+        """Categories numbered by what they hold, so that their names do not matter."""
+        contents = np.bincount(codes, self.variable.hashes >> np.uint64(44))
+        return np.argsort(np.argsort(contents, kind="stable"))[codes]
 
-        z then fixes it, but a smooth fit misses the steps, and so can the other variable's.
-        """
-        table, first = variable.table, variable.table.values[:STEP_PROBE]
-        if len(np.unique(first[:, 0])) > 0.8 * len(first):
-            return False
-        codes, strata = codes_of(table, [*range(table.n_columns)])[self.order], self.strata
-        for column in self.own_coordinates.T:
-            order = np.lexsort((column, strata.codes))
-            within, changes = np.diff(strata.codes[order]) == 0, np.diff(codes[order]) != 0
-            steps = np.count_nonzero(changes & within)
-            few = steps <= min(2 * codes.max() * len(strata.sizes), strata.dof / ROWS_PER_STEP)
-            # A rare event has few changes too, but around runs of one row.
-            lone = np.count_nonzero((changes & within)[1:] & (changes & within)[:-1])
-            if few and 4 * lone <= steps and np.diff(column[order])[changes & within].all():
-                return True
-        return False
+    def _indicators(self) -> list[Array]:
+        """[row, category], for each column with few, in the order of the input."""
+        z = self.variable
+        coded = (self._ranked(codes_of(z.table, [k])) for k in self._smooth if k in z.coded)
+        return [codes[:, None] == np.arange(codes.max() + 1) for codes in coded]
 
     @property
     def own_coordinates(self) -> Array:
@@ -110,10 +99,25 @@ class Conditioning:
         if table.keeps_missing:
             missing = np.isnan(table.values[:, numeric])
             parts.append(missing[:, missing.any(axis=0)] * math.sqrt(2))
-        for k in sorted({*self._smooth} - {*numeric}):
-            codes = codes_of(table, [k])
-            parts.append(codes[:, None] == np.arange(codes.max() + 1))
-        return np.concatenate(parts, axis=1)[self.order]
+        return np.concatenate([*parts, *self._indicators()], axis=1)[self.order]
+
+    @functools.cached_property
+    def positions(self) -> Array:
+        """[row, numeric column]: the values moved linearly into [0, 1], which keeps a period."""
+        z = self.variable
+        values = z.table.values[:, [k for k in self._smooth if k not in z.coded]][self.order]
+        values /= np.nanmax(np.abs(values), axis=0)  # or a difference could overflow
+        low, high = np.nanquantile(values, [0.01, 0.99], axis=0)
+        # Outliers would squeeze the other rows together.
+        values = values.clip(2 * low - high, 2 * high - low)
+        values = np.nan_to_num(values - np.nanmin(values, axis=0))
+        return values / np.maximum(values.max(axis=0), 1e-300)
+
+    def regressor_input(self) -> Array:
+        """[row, column]: the numeric columns as they came, then indicators of the categories."""
+        z = self.variable
+        numbers = np.delete(z.table.values, z.coded, axis=1)
+        return np.concatenate([numbers, *self._indicators()], axis=1)[self.order]
 
     @functools.cached_property
     def weights(self) -> Array:

@@ -11,11 +11,10 @@ import numpy as np
 from kstat._features.landmarks import greedy_map
 from kstat._linalg import evidence_cost
 from kstat._utils import Array
+from kstat.conditional._fit import RIDGES, UNDERSMOOTHING
 from kstat.conditional._kernels import gaussian
 from kstat.conditional._strata import Strata
 
-RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
-UNDERSMOOTHING = 0.03  # of the evidence's penalty: at 0.3 a ten-column null was rejected in 11%
 MAX_FEATURES = 48
 MAX_SLOPES = 16
 

@@ -1,7 +1,8 @@
 """Test that u = (residuals of x) ⊗ (residuals of y) ⊗ (weights of z) has mean zero.
 
 The statistic is Σ uᵢ·uⱼ over i ≠ j. Its null comes from the products' own covariance, so the
-spread of x and of y may both change with z.
+spread of x and of y may both change with z. What both regressions miss gives u a small mean even
+then, so the null has one too: as long as the `allowance`, and in the direction where it hurts most.
 """
 
 import functools
@@ -22,6 +23,7 @@ from kstat.nulls._tail import chi2_log_tail
 MAX_TERMS = 512
 ALL_EIGENVALUES = 128  # of more terms, only the largest are found
 FEW_SHARED_ROWS = 20
+MISSED_PER_FITTED = 1.0  # degrees of freedom; set on `DESIGNED_ON` of benchmarks/conditional_mechanisms
 
 
 @functools.cache
@@ -83,6 +85,11 @@ def _unseen_variance(left: Array, right: Array) -> float:
     return float(1 + shortfall / (1 + (shared_rows / FEW_SHARED_ROWS) ** 2))
 
 
+def allowance(x: Residuals, y: Residuals) -> float:
+    """The correlation that the residuals would have if they shared all of their misfit."""
+    return min(MISSED_PER_FITTED * math.sqrt(x.misfit * y.misfit), 1.0)
+
+
 class Products(NamedTuple):
     """The three factors of u, and Σu."""
 
@@ -115,7 +122,8 @@ def product_test(products: Products, strata: Strata, to_beat: float | None = Non
     nothing = Calibration.from_tail(statistic, 0.0, Spectral(), z=0.0)
     if not own.any():
         return nothing
-    excess = float(square / _unseen_variance(left, right) - own.sum())
+    bias = (n * allowance(x, y)) ** 2
+    excess = float(square / _unseen_variance(left, right) - own.sum() - bias)
     if to_beat is not None:
         flat_z = excess / own.sum() * math.sqrt(total.size / 2)
         if chi2_log_tail(Spectrum.flat(total.size), flat_z) >= to_beat:
@@ -126,7 +134,9 @@ def product_test(products: Products, strata: Strata, to_beat: float | None = Non
     variance = 2 * (all_pairs - (own * own).sum())
     if not variance > 1e-5 * all_pairs:  # one row is all there is
         return nothing
-    z = excess / math.sqrt(variance)
-    return Calibration.from_tail(
-        statistic, chi2_log_tail(spectrum_of(covariance), z), Spectral(), z=z
-    )
+    law = spectrum_of(covariance)
+    top = law.weights.max() * math.sqrt(all_pairs / law.power_sum(2))
+    # A mean along the first axis varies the square as that many more χ² terms along it would.
+    law = Spectrum(np.append(law.weights, law.weights.max()), np.append(law.counts, 2 * bias / top))
+    z = excess / math.sqrt(variance + 4 * bias * top)
+    return Calibration.from_tail(statistic, chi2_log_tail(law, z), Spectral(), z=z)

@@ -1,7 +1,12 @@
 """Take from a variable's components what z predicts.
 
-Signal that both regressions miss looks like dependence, so each one learns its own linear map of
-z, which finds the relevant columns, their directions and their scale, and is then undersmoothed.
+Signal that both regressions miss looks like dependence, whereas noise that they fit is their own.
+So the model is generous. It is chosen on a subsample, and fitted on all rows:
+
+1. a spline for each column of z;
+2. steps, hinges, products and waves, by forward selection (`_selection`);
+3. an undersmoothed Gaussian ridge, under a learnt metric (`_metric`);
+4. a spline of the mean that those three predict, since each component bends it in its own way.
 """
 
 import math
@@ -10,25 +15,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kstat import _engine
-from kstat._features.landmarks import greedy_map
-from kstat._features.nystrom import NystromMap
-from kstat._linalg import Ridge, greedy_cholesky, matmul
-from kstat._utils import Array, chunks, spaced
+from kstat._utils import Array, spaced
 from kstat.conditional._conditioning import Conditioning
-from kstat.conditional._interactions import RIDGES, UNDERSMOOTHING, remove_interactions
-from kstat.conditional._kernels import gaussian
+from kstat.conditional._fit import UNDERSMOOTHING, Design, Fit, Smoother
+from kstat.conditional._interactions import remove_interactions
+from kstat.conditional._metric import learn_metric
+from kstat.conditional._regressor import CrossFitting
+from kstat.conditional._selection import Selection
 from kstat.conditional._strata import Strata
+from kstat.conditional._terms import Inputs, Shape, Spline, Terms
 from kstat.conditional._variable import Variable
 
-TUNING_RANK = 50
-TUNING_CANDIDATES = 256
-TUNING_TARGETS = 8
-GRADIENT_ROWS = 500
-ROUNDS = 3
-HALVINGS = 5
+SAMPLE_ROWS, SAMPLE_SHARE = (4000, 32_000), 8  # the model is chosen on one row in eight
+TARGETS = 8  # leading components that choose it
+SPLINE_FEATURES, ROWS_PER_FEATURE = 160, 8  # for all columns together
+FIRST_RANK, USED_UP = 100, 0.7  # the rank doubles while the ridge uses more than this share of it
+KNOT_MARGIN = 6  # rows of the subsample, on each side of a step
 SHARED_CURVES = 3
-SETTLED = 0.1  # a relative change of the metric that is not worth another round
 FINE_SHARE = 0.2  # where z leaves less of a variable, its fine components are too hard to predict
 DETERMINED = 1e-6  # a residual share of the variance that is only the error of the basis
 
@@ -39,10 +42,11 @@ class Residuals(NamedTuple):
     values: Array
     degrees_of_freedom: Array  # that each component's fit used
     effective_rows: Array  # of each stratum, after its own fit
+    misfit: float = 0.0  # the share of their variance that may still be a function of z
 
     def take(self, components: slice) -> "Residuals":
-        values, used, rows = self
-        return Residuals(values[components], used[components], rows)
+        used = self.degrees_of_freedom[components]
+        return self._replace(values=self.values[components], degrees_of_freedom=used)
 
 
 class Side(NamedTuple):
@@ -51,167 +55,141 @@ class Side(NamedTuple):
     coarse: Residuals
     fine: Residuals
     unexplained: float
-    mapping: Array | None = None  # of z's coordinates, as its regression learnt it
 
 
-def default_rank(n: int) -> int:
-    """At a fixed rank the bias of the test would grow with n."""
-    return int(100 * min(max(n / 2000, 1), 500) ** 0.2)
+class Model(NamedTuple):
+    """What the user has said about the regressions."""
+
+    rank: int | None = None
+    cross_fitting: CrossFitting | None = None
+
+    def max_rank(self, n: int) -> int:
+        return self.rank or int(np.clip(4.5 * math.sqrt(_sample_size(n)), FIRST_RANK, 400))
 
 
-def _choose_basis(mapped: Array, count: int, rank: int, tolerance: float) -> NystromMap:
-    """From `count` typical and outlying rows."""
-    if len(mapped) > count:
-        outlying = np.argsort(np.einsum("ij,ij->i", mapped, mapped), kind="stable")[-(count // 4) :]
-        mapped = mapped[np.concatenate([spaced(len(mapped), count - count // 4), outlying])]
-    return greedy_map(gaussian(mapped), rank, tolerance)
+def _sample_size(n: int) -> int:
+    return min(n, int(np.clip(n // SAMPLE_SHARE, *SAMPLE_ROWS)))
 
 
-class _Fit(NamedTuple):
-    """Of targets on Gaussian features of z @ mapping.T, and on z itself."""
-
-    mapping: Array
-    mapped: Array
-    basis: NystromMap
-    ridge: Ridge
-    cost: float
-    penalties: Array  # with the best evidence, for each target
-
-    @staticmethod
-    def of(mapping: Array, mapped: Array, basis: NystromMap, ridge: Ridge) -> "_Fit":
-        costs = ridge.evidence(RIDGES)[0]
-        best = float(costs.min(axis=1).sum()), RIDGES[costs.argmin(axis=1)]
-        return _Fit(mapping, mapped, basis, ridge, *best)
-
-    def split(self, penalties: Array) -> tuple[Array, Array]:
-        """The coefficients of the features, and the slopes."""
-        coefficients, rank = self.ridge.coefficients(penalties), len(self.basis.landmarks)
-        return coefficients[:, :rank], coefficients[:, rank:] / math.sqrt(self.mapping.shape[1])
-
-    def gradient_products(self) -> Array:
-        """The summed outer products of the fitted functions' gradients in z."""
-        coefficients, slopes = self.split(self.penalties)
-        weights, landmarks = self.basis.weights(coefficients), self.basis.landmarks
-        rows = self.mapped[spaced(len(self.mapped), GRADIENT_ROWS)]
-        kernel = _engine.matrix(gaussian(rows), landmarks)[0]
-        heads = np.concatenate([np.ones((1, len(landmarks))), landmarks.arrays[0].T])
-        sums = matmul((heads[:, None] * weights).reshape(-1, len(landmarks)), kernel)
-        sums = sums.reshape(len(heads), len(weights), len(rows))
-        along = (sums[1:] - sums[0] * rows.T[:, None]).reshape(len(self.mapping), -1)
-        gradients = matmul(self.mapping.T, along.T) + slopes.T.repeat(len(rows), axis=1)
-        return matmul(gradients, gradients)
+def _spline_size(rows: int, columns: int = 1) -> int:
+    return int(max(min(2 * rows**0.2, min(rows / ROWS_PER_FEATURE, SPLINE_FEATURES) / columns), 1))
 
 
-def _ridge(
-    basis: NystromMap,
-    mapped: Array,
-    z: Array,
-    targets: Array,
-    strata: Strata,
-    report: Callable[[float], None] | None = None,
-) -> Ridge:
-    """The targets come without their stratum means; those of the features are taken out here."""
-    n, width = z.shape
-    size = len(basis.landmarks) + width
-    points, codes = gaussian(mapped), strata.codes if len(strata.sizes) > 1 else None
-    sums, unfinished = np.zeros((size, size + len(targets))), np.zeros(size)
-    for rows in chunks(n):
-        lines = np.concatenate(
-            [basis.transposed(points[rows]), z[rows].T / math.sqrt(width), targets[:, rows]]
-        )
-        features = lines[:size]
-        sums += matmul(features, lines)
-        if codes is None:
-            unfinished += features.sum(axis=1)
-        else:
-            totals = Strata.of(codes[rows]).sums(features)
-            totals[:, 0] += unfinished
-            continues = rows.stop == n or codes[rows.stop] == codes[rows.stop - 1]
-            unfinished, first = totals[:, -1] * continues, codes[rows.start]
-            if done := totals.shape[1] - int(continues):
-                totals = totals[:, :done] / np.sqrt(strata.sizes[first : first + done])
-                sums[:, :size] -= matmul(totals, totals)
-        if report is not None:
-            report(rows.stop / n)
-    scatter = sums[:, :size] - np.outer(unfinished, unfinished) / strata.sizes[-1]
-    return Ridge(scatter, sums[:, size:].T, np.einsum("ij,ij->i", targets, targets), strata.dof)
+def _targets(variable: Variable, given: Conditioning) -> tuple[Array, int]:
+    """The leading components and their number; then a single numeric column as it came.
+
+    The mean of that is often simpler, such as a plain sum, than that of any component.
+    """
+    (components, coarse), table = variable.components, variable.table
+    targets, raw = components[: min(coarse, TARGETS)], table.values[:, 0]
+    count = len(targets)
+    if table.n_columns == 1 and not variable.coded and not np.isnan(raw).any():
+        raw = np.clip(raw / np.abs(raw).max(), *np.quantile(raw / np.abs(raw).max(), [0.002, 0.998]))
+        if raw.max() > raw.min():
+            targets = np.vstack([targets, (raw - raw.mean()) / raw.std() * targets[0].std()])
+    return targets[:, given.order], count
 
 
-def _learn_mapping(z: Array, targets: Array, strata: Strata) -> _Fit:
-    """With a linear map of z under which a unit Gaussian kernel predicts the targets well."""
-    width = z.shape[1]
+def _beside_steps(terms: Terms, z: Inputs, count: int) -> Array:
+    """About `count` rows on each side of every step's knot."""
+    steps = {(f.column, f.knot) for term in terms.products for f in term if f.shape is Shape.STEP}
+    near = np.zeros(len(z.coordinates), bool)
+    for column in {column for column, _ in steps}:
+        values = np.ascontiguousarray(z.coordinates[:, column])
+        ordered = np.sort(values)
+        for at in np.searchsorted(ordered, [knot for k, knot in steps if k == column]):
+            low, high = ordered.take([at - count, at + count], mode="clip")
+            near |= (values > low) & (values < high)  # which leaves out a mass of tied rows
+    return np.flatnonzero(near)
 
-    def fit(mapping: Array) -> _Fit:
-        mapped = matmul(z, mapping)
-        basis = _choose_basis(mapped, TUNING_CANDIDATES, TUNING_RANK, 1e-6)
-        return _Fit.of(mapping, mapped, basis, _ridge(basis, mapped, z, targets, strata))
 
-    best = last = fit(np.eye(width) / math.sqrt(2 * width))
-    for _ in range(ROUNDS if width > 1 else 0):
-        products = last.gradient_products()
-        if not products.trace() > 0:
-            break
-        # Half of each correlation is noise: with all of it a ten-column null was rejected in 11%.
-        metric = (products + np.diag(products.diagonal())) / (2 * products.trace())
-        metric = (metric + 1e-4 * np.eye(width)) / 2
-        mapping = greedy_cholesky(metric, 0.0, width).features.T
-        old, new = (np.einsum("ki,kj->ij", m, m) for m in (last.mapping, mapping))
-        if (np.abs(new - old) < SETTLED * np.sqrt(np.outer(old.diagonal(), old.diagonal()))).all():
-            break
-        last = fit(mapping)
-        best = min(best, last, key=lambda one: one.cost)
-    for _ in range(HALVINGS):
-        last = fit(2 * best.mapping)
-        if last.cost >= best.cost:
-            break
-        best = last
-    return best
+def _select_terms(
+    z: Inputs, targets: Array, count: int, rows: Array, strata: Strata
+) -> tuple[Terms, int]:
+    """The free terms, and the target that they explain best."""
+
+    def select(rows: Array, start: Terms) -> Selection:
+        some = Strata.of(strata.codes[rows])
+        selection = Selection(z.take(rows), some.demean(targets[:, rows]), count, some, start)
+        selection.grow()
+        return selection
+
+    (n, width), dof = z.coordinates.shape, Strata.of(strata.codes[rows]).dof
+    size = _spline_size(dof, max(z.positions.shape[1], 1))
+    # With too many columns even their slopes are left to the ridge.
+    columns = z.coordinates[rows].T if 4 * width <= dof else []
+    found = select(rows, Terms([Spline.of(column, size) for column in columns]))
+    if len(rows) < n and len(near := _beside_steps(found.terms, z, KNOT_MARGIN * n // len(rows))):
+        # The subsample places a jump only between two of its own rows.
+        found = select(np.union1d(rows, near), found.terms)
+    return found.terms, found.lead
 
 
 def _subtract_fit(
     values: Array,
     variable: Variable,
     given: Conditioning,
-    rank: int,
+    model: Model,
     report: Callable[[float], None],
-) -> tuple[Residuals, Array]:
-    z, strata = given.coordinates, given.strata
-    n, width = z.shape
-    rows, some = given.subsample(variable, min(max(n // 20, 1000), 1000 * min(width, 10)))
-    leading = values[: min(variable.components[1], TUNING_TARGETS)]
-    tuned = _learn_mapping(z[rows], some.demean(leading.take(rows, axis=1)), some)
+) -> Residuals:
+    z, strata = Inputs(given.coordinates, given.positions), given.strata
+    if model.cross_fitting:
+        predictions = model.cross_fitting.predictions(variable, given)
+        z = z._replace(coordinates=np.hstack([z.coordinates, predictions]))
+    (n, width), (targets, count) = z.coordinates.shape, _targets(variable, given)
+    rows, some = given.subsample(variable, _sample_size(n))
+    terms, lead = _select_terms(z, targets, count, rows, strata)
+    targets = targets[[lead, *range(1, count)]]
+
+    few, theirs = given.subsample(variable, min(max(n // 20, 1000), 1000 * min(width, 10)))
+    tuned = learn_metric(z.coordinates[few], theirs.demean(targets[:, few]), theirs)
     # Features too weak to stand up to the penalty need not be computed.
-    tolerance = min(max(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8), 1e-4)
-    mapped = matmul(tuned.mapping, z).T.copy()
-    basis = _choose_basis(mapped[rows], max(4 * rank, 400), rank, tolerance)
-    fit = _Fit.of(tuned.mapping, mapped, basis, _ridge(basis, mapped, z, values, strata, report))
-    penalties = UNDERSMOOTHING * fit.penalties
-    coefficients, slopes = fit.split(penalties)
-    fitted = basis.combine(coefficients, gaussian(mapped))
-    fitted += matmul(slopes, z)
-    values -= strata.demean(fitted)
+    tolerance = float(np.clip(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8, 1e-4))
+    sample, mapping, most = z.take(rows), tuned.smoother.mapping, model.max_rank(n)
+    rank, free = min(FIRST_RANK, most), terms(sample)
+    while True:
+        smoother = Smoother.of(sample.coordinates, mapping, rank, tolerance)
+        design = Design(sample.coordinates, smoother, lambda part: free[:, part])
+        first = Fit(design, some.demean(targets[:1, rows]), some)
+        if rank == most or first.ridge_freedom(UNDERSMOOTHING * first.penalties) < USED_UP * rank:
+            break
+        rank, mapping = min(2 * rank, most), mapping * math.sqrt(min(2, most / rank))
+
+    design = Design(z.coordinates, smoother, lambda part: terms(z.take(part)))
+    index = targets[0] - strata.demean(targets[:1] - first.predict(first.penalties, design))[0]
+    index /= index.std() or 1.0
+    link = Spline.of(index[rows], _spline_size(some.dof) * 5 // 4, evenness=0.5)
+    design = design._replace(free=lambda part: np.vstack([terms(z.take(part)), link(index[part])]))
+    final = Fit(design, values, strata, report)
+    # The index carries the ridge's fit, so the evidence alone would now ask too little of it.
+    penalties = UNDERSMOOTHING * np.minimum(final.penalties, first.penalties)
+    fitted = strata.demean(final.predict(penalties, design))
+    values -= fitted
+
     effective = np.maximum(strata.sizes - 1, 1)
     if len(strata.sizes) > 1 and (own := given.own_coordinates).size:
-        typical = rows[spaced(len(rows), TUNING_CANDIDATES)]
+        typical = few[spaced(len(few), 256)]
         effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
-    return Residuals(values, fit.ridge.degrees_of_freedom(penalties), effective), tuned.mapping
+    # A fit that needs many degrees of freedom leaves about as many just out of its reach.
+    needed = len(terms.products) + first.ridge_freedom(first.penalties)[0]
+    spreads = np.einsum("ij,ij->i", values[:count], values[:count]) + 1e-300
+    later = np.average(final.ridge_freedom(final.penalties[:count]), weights=spreads)
+    used = final.free_terms + final.ridge_freedom(penalties)
+    return Residuals(values, used, effective, needed / len(rows) + later / n)
 
 
 def regress(
-    variable: Variable, given: Conditioning, rank: int | None, report: Callable[[float], None]
+    variable: Variable, given: Conditioning, model: Model, report: Callable[[float], None]
 ) -> Side:
     """The variable's components, less their stratum means and their fit on the coordinates."""
     (components, coarse), strata = variable.components, given.strata
     values = strata.demean(np.array(components[:, given.order], order="C"))
-    residuals, mapping = Residuals(values, np.zeros(len(values)), strata.sizes), None
-    if coarse and not given.is_discrete and given.has_steps_of(variable):
-        values[:] = 0
-    elif coarse and strata.dof and not given.is_discrete:
-        rank = rank or default_rank(variable.table.n_rows)
-        residuals, mapping = _subtract_fit(values, variable, given, rank, report)
+    residuals = Residuals(values, np.zeros(len(values)), strata.sizes)
+    if coarse and strata.dof and not given.is_discrete:
+        residuals = _subtract_fit(values, variable, given, model, report)
     left, total = (np.einsum("ij,ij->", a[:coarse], a[:coarse]) for a in (values, components))
     share = float(left / total) if coarse else 0.0
     if share <= (1e-24 if given.is_discrete else DETERMINED):
         share, coarse = 0.0, 0
     fine = slice(coarse, None if share >= FINE_SHARE else coarse)
-    return Side(residuals.take(slice(coarse)), residuals.take(fine), share, mapping)
+    return Side(residuals.take(slice(coarse)), residuals.take(fine), share)

@@ -24,21 +24,17 @@ def _stratum_indicators(strata: Strata) -> Array:
 
 def residual_test(
     x: Side, y: Side, given: Conditioning, null: Null | None, rng: np.random.Generator
-) -> tuple[Calibration, Products | None]:
-    """The statistic is that of the coarse components. The tests share the level (Bonferroni).
-
-    Also returns the products of residuals that gave the p-value, if any did.
-    """
+) -> Calibration:
+    """The statistic is that of the coarse components. The tests share the level (Bonferroni)."""
     if not len(x.coarse.values) or not len(y.coarse.values):
-        return Calibration(0.0, 1.0, 0.0, null or Spectral(), given.is_discrete), None
+        return Calibration(0.0, 1.0, 0.0, null or Spectral(), given.is_discrete)
     pairs = [(x.fine, y.coarse), (x.coarse, y.fine), (x.fine, y.fine)]
     pairs = [(a, b) for a, b in pairs if len(a.values) and len(b.values)]
     strata, log_share = given.strata, math.log(EXTRA_SHARE)
-    jobs: list[Products] = []
     if given.is_discrete:
         main = stratified_test(x.coarse.values, y.coarse.values, strata, null, rng)
         if main.exact_level:
-            return main, None
+            return main
         extras = [stratified_test(a.values, b.values, strata, None, None) for a, b in pairs]
     else:
         jobs = [Products.of(x.coarse, y.coarse, given.weights)]
@@ -51,5 +47,4 @@ def residual_test(
         extras = [product_test(job, strata, to_beat) for job in jobs[1:]]
     shares = [1 - EXTRA_SHARE * len(extras), *[EXTRA_SHARE] * len(extras)]
     every = bonferroni([main, *extras], shares)
-    test = Calibration.from_tail(main.observed, every.log_pvalue, main.null, **main.details)
-    return test, jobs[every.strongest] if jobs else None
+    return Calibration.from_tail(main.observed, every.log_pvalue, main.null, **main.details)

@@ -1,7 +1,8 @@
 """The conditional independence test."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,34 +12,34 @@ from kstat._result import TestResult
 from kstat._utils import generator, progress_bar
 from kstat.conditional._arguments import read_method, read_triple, split_kernels
 from kstat.conditional._conditioning import Conditioning
-from kstat.conditional._misfit import trusted_rows
-from kstat.conditional._regression import Side, default_rank, regress
+from kstat.conditional._products import allowance
+from kstat.conditional._regression import Model, Side, regress
+from kstat.conditional._regressor import CrossFitting
 from kstat.conditional._residual_test import residual_test
 from kstat.conditional._variable import Variable
 from kstat.independence import hsic_test
 from kstat.methods._base import Outcome
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
-from kstat.nulls._pvalues import Calibration
 
 MAX_RANK = 1024
-RETESTED_BELOW = 0.1  # a larger p-value rejects nothing, so its cause need not be sought
-MAX_RETESTS, MIN_ROWS = 8, 60
+NOTED_ERRORS = 0.5  # standard errors of a correlation: a smaller allowance changes little
 
 
 class Plan(NamedTuple):
-    """The checked `method` and `null`."""
+    """The checked `method`, `regressor` and `null`."""
 
     method: Any
-    rank: int | None
+    model: Model
     null: Null | None
 
     @staticmethod
-    def read(method: Any, null: Any) -> "Plan":
+    def read(method: Any, null: Any, regressor: Any, rng: Any) -> "Plan":
         _, rank = read_method(method, ("auto", "nystrom"), "conditional_test")
         if rank is not None and rank > MAX_RANK:
             raise ValueError(f"conditional_test takes a rank of at most {MAX_RANK}, not {rank}")
-        return Plan(method, rank, choose_null(null, (Spectral, Permutation), "conditional_test"))
+        model = Model(rank, None if regressor is None else CrossFitting.read(regressor, rng))
+        return Plan(method, model, choose_null(null, (Spectral, Permutation), "conditional_test"))
 
     def check(self, given: Conditioning) -> None:
         if isinstance(self.null, Permutation) and not given.is_discrete:
@@ -56,60 +57,49 @@ class Plan(NamedTuple):
         result = hsic_test(*tables, **choices, rng=rng, nan_policy=policy)
         return dataclasses.replace(result, n_omitted=omitted)
 
-    def _test_away_from_misfit(
-        self,
-        pair: Sequence[Variable],
-        sides: Sequence[Side],
-        given: Conditioning,
-        rng: np.random.Generator,
-    ) -> tuple[Calibration, int]:
-        """The largest p-value as suspect rows are left out, and the rows that gave it."""
-        n = pair[0].table.n_rows
-        test, products = residual_test(sides[0], sides[1], given, self.null, rng)
-        tested, rank = n, self.rank or default_rank(n)
-        for again in range(MAX_RETESTS):
-            if not products or test.pvalue >= RETESTED_BELOW or pair[0].table.n_rows < MIN_ROWS:
-                break
-            mappings = [side.mapping for side in sides if side.mapping is not None]
-            if (rows := trusted_rows(products, mappings, given, again=again > 0)) is None:
-                break
-            pair = [Variable(one.table.rows(rows), one.kernel) for one in pair]
-            given = Conditioning(given.variable.table.rows(rows), given.variable.kernel)
-            sides = [regress(one, given, rank, lambda share: None) for one in pair]
-            later, products = residual_test(sides[0], sides[1], given, self.null, rng)
-            if later.log_pvalue > test.log_pvalue:
-                test = test._replace(pvalue=later.pvalue, log_pvalue=later.log_pvalue)
-                tested = len(rows)
-        return test, tested
-
     def conditional(
         self,
         pair: tuple[Variable, Variable],
         given: Conditioning,
         rng: np.random.Generator,
         omitted: int,
-        fit: Callable[
-            [Variable, Conditioning, int | None, Callable[[float], None]], Side
-        ] = regress,
+        fit: Callable[[Variable, Conditioning, Model, Callable[[float], None]], Side] = regress,
     ) -> TestResult:
         self.check(given)
         n, sizes = pair[0].table.n_rows, given.strata.sizes
         with progress_bar("conditional test") as report:
-            x = fit(pair[0], given, self.rank, lambda share: report(0.4 * share))
-            y = fit(pair[1], given, self.rank, lambda share: report(0.4 + 0.4 * share))
-            test, tested = self._test_away_from_misfit(pair, (x, y), given, rng)
+            x = fit(pair[0], given, self.model, lambda share: report(0.4 * share))
+            y = fit(pair[1], given, self.model, lambda share: report(0.4 + 0.4 * share))
+            test = residual_test(x, y, given, self.null, rng)
         details = {
             "strata": len(sizes),
             "small_strata": int((sizes == 1).sum()),
-            "rows_tested": tested,
             "components": (len(x.coarse.values), len(y.coarse.values)),
             "unexplained": (x.unexplained, y.unexplained),
-            **({} if given.is_discrete else {"rank": self.rank or default_rank(n)}),
         }
-        method = "nystrom" if self.rank is None else self.method
+        if not given.is_discrete:
+            details |= {"rank": self.model.max_rank(n), "allowance": allowance(x.coarse, y.coarse)}
+        method = "nystrom" if self.model.rank is None else self.method
         estimator = "HSIC within strata" if given.is_discrete else "HSIC of residuals"
         outcome = Outcome(method, estimator, test.observed, test, details=details)
-        return outcome.result([pair[0].kernel, pair[1].kernel, given.variable.kernel], [n], omitted)
+        kernels = [pair[0].kernel, pair[1].kernel, given.variable.kernel]
+        return outcome.result(kernels, [n], omitted, [*self._notes(x, y, given)])
+
+    def _notes(self, x: Side, y: Side, given: Conditioning) -> Iterator[str]:
+        table = given.variable.table
+        for column in given.ignored:
+            yield f"Left out {table.describe(column)}, whose categories are all distinct."
+        if self.model.cross_fitting and given.is_discrete:
+            yield "The regressor was not used: z is discrete, so rows are compared within strata."
+        for name in (name for name, side in (("x", x), ("y", y)) if not side.unexplained):
+            yield f"Given z, {name} does not vary, so nothing is left to test."
+        allowed = allowance(x.coarse, y.coarse)
+        if x.unexplained and y.unexplained and allowed * math.sqrt(table.n_rows) >= NOTED_ERRORS:
+            yield (
+                "x and y are both hard to predict from z. What both regressions miss could give "
+                f"their residuals a correlation of {allowed:.2g}, so the p-value counts only "
+                "dependence beyond that. More rows or fewer columns in z would lower it."
+            )
 
 
 def is_constant(table: Table) -> bool:
@@ -130,6 +120,7 @@ def conditional_test(
     kernel: Any = None,
     method: Any = "auto",
     null: Any = "auto",
+    regressor: Any = None,
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> TestResult:
@@ -137,8 +128,9 @@ def conditional_test(
 
     Kernel principal components of x and of y are regressed on z, and the test asks whether the
     products of their residuals, weighted by functions of z, have mean zero. The level is
-    approximate, and needs one of the two regressions to be good. A discrete z needs no regression:
-    x and y are compared within its strata. Time and memory are about linear in the rows.
+    approximate. The p-value allows for what both regressions may have missed, which grows with
+    the degrees of freedom that they needed. A discrete z needs no regression: x and y are compared
+    within its strata. Time and memory are about linear in the rows.
 
     Parameters
     ----------
@@ -150,13 +142,18 @@ def conditional_test(
         here 1.5 times the median for x and y. The kernel of z says which columns are categories
         and how the dependence may vary with z. The regressions learn their own.
     method
-        "auto", or `Nystrom(rank)` to set the rank of the regressions, at most 1,024. The default
-        is 100 up to 2,000 rows, and grows as the fifth root.
+        "auto", or `Nystrom(rank)` to cap the rank of the regressions' Gaussian kernels, at most
+        1,024. The default cap grows with the rows, from 100 to 400.
     null
         "auto", "spectral" or, for a discrete z, "permutation", whose level is exact. "auto"
         permutes where the strata hold too little for the spectral tail.
+    regressor
+        Any scikit-learn regressor. Copies of it predict x and y from z, cross-fitted in five
+        folds, and each prediction joins z in that variable's regression. It gets an array: the
+        numeric columns of z as they came, then indicators of the categories.
     rng
-        A seed or `numpy.random.Generator`, for permutations. Nothing else is drawn.
+        A seed or `numpy.random.Generator`, for permutations and for a `regressor` whose
+        `random_state` is None. Nothing else is drawn.
     nan_policy
         "raise", "omit" to drop rows missing in any variable, or "keep" to treat missing as a value.
 
@@ -164,8 +161,9 @@ def conditional_test(
     -------
     TestResult
         Its `details` count the `strata` and the `small_strata`, whose single row tells nothing,
-        and give the share of the variance of x and of y that z left `unexplained`. Rows beside a
-        jump that both regressions miss are left out of the p-value; `rows_tested` are the others.
+        and give the share of the variance of x and of y that z left `unexplained`. The `allowance`
+        is the correlation of the residuals that the p-value puts down to the regressions' errors;
+        `notes` says so where it is large.
 
     Examples
     --------
@@ -174,7 +172,8 @@ def conditional_test(
     >>> kstat.hsic_test(x, y).pvalue < 1e-9, kstat.conditional_test(x, y, z).pvalue > 0.05
     (True, True)
     """
-    plan, rng = Plan.read(method, null), generator(rng)
+    rng = generator(rng)
+    plan = Plan.read(method, null, regressor, rng)
     tables, omitted = read_triple(x, y, z, nan_policy, 4, kernel)
     needs_z = len(tables) == 3 and not is_constant(tables[2])
     kernels = split_kernels(kernel, tables, needs_z)

@@ -1,0 +1,16 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+def scan(
+    orders: Array,
+    values: Array,
+    parent: Array,
+    lines: Array,
+    targets: int,
+    gains: Array,
+    knots: Array,
+    work: Array,
+) -> None: ...
