@@ -16,9 +16,7 @@ from kstat._linalg import inverse_root
 from kstat._linalg.cholesky import invert_lower
 from kstat.conditional import _columns
 from kstat.conditional._columns import ColumnTests
-from kstat.conditional._interactions import RIDGES
 from kstat.conditional._kernels import gaussian
-from kstat.conditional._regression import _ridge
 from kstat.conditional._strata import Strata
 from kstat.kernels import Auto, Custom, Delta, Distance, Gaussian, Laplacian, Linear
 from kstat.methods import Nystrom

@@ -9,6 +9,7 @@ So the model is generous. It is chosen on a subsample, and fitted on all rows:
 4. a spline of the mean that those three predict, since each component bends it in its own way.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,17 +22,17 @@ from kstat.conditional._fit import UNDERSMOOTHING, Design, Fit, Smoother
 from kstat.conditional._interactions import remove_interactions
 from kstat.conditional._metric import learn_metric
 from kstat.conditional._regressor import CrossFitting
-from kstat.conditional._selection import Selection
+from kstat.conditional._selection import Selection, spline_size
 from kstat.conditional._strata import Strata
-from kstat.conditional._terms import Inputs, Shape, Spline, Terms
+from kstat.conditional._terms import Inputs, Shape, Spline, Terms, term_values
 from kstat.conditional._variable import Variable
 
-SAMPLE_ROWS, SAMPLE_SHARE = (4000, 32_000), 8  # the model is chosen on one row in eight
+SAMPLE_ROWS, SAMPLE_SHARE = (4000, 32_000), 12  # the model is chosen on one row in twelve
 TARGETS = 8  # leading components that choose it
-SPLINE_FEATURES, ROWS_PER_FEATURE = 160, 8  # for all columns together
 FIRST_RANK, USED_UP = 100, 0.7  # the rank doubles while the ridge uses more than this share of it
-KNOT_MARGIN = 6  # rows of the subsample, on each side of a step
+KNOT_MARGIN = 20  # rows of the subsample, on each side of a step
 SHARED_CURVES = 3
+PRODUCT_SHARE, SPLINE_SHARE = 0.6, 0.15
 FINE_SHARE = 0.2  # where z leaves less of a variable, its fine components are too hard to predict
 DETERMINED = 1e-6  # a residual share of the variance that is only the error of the basis
 
@@ -71,10 +72,6 @@ def _sample_size(n: int) -> int:
     return min(n, int(np.clip(n // SAMPLE_SHARE, *SAMPLE_ROWS)))
 
 
-def _spline_size(rows: int, columns: int = 1) -> int:
-    return int(max(min(2 * rows**0.2, min(rows / ROWS_PER_FEATURE, SPLINE_FEATURES) / columns), 1))
-
-
 def _targets(variable: Variable, given: Conditioning) -> tuple[Array, int]:
     """The leading components and their number; then a single numeric column as it came.
 
@@ -90,39 +87,34 @@ def _targets(variable: Variable, given: Conditioning) -> tuple[Array, int]:
     return targets[:, given.order], count
 
 
-def _beside_steps(terms: Terms, z: Inputs, count: int) -> Array:
-    """About `count` rows on each side of every step's knot."""
+def _move_steps(
+    terms: Terms, weights: Array, z: Inputs, residual: Array, margin: int
+) -> tuple[Terms, Array]:
+    """Place each step anew among the `margin` rows on each side of it.
+
+    A subsample places a jump only between two of its own rows. `weights` are the coefficients of
+    the products. Also returns the residual of the moved terms.
+    """
     steps = {(f.column, f.knot) for term in terms.products for f in term if f.shape is Shape.STEP}
-    near = np.zeros(len(z.coordinates), bool)
-    for column in {column for column, _ in steps}:
-        values = np.ascontiguousarray(z.coordinates[:, column])
-        ordered = np.sort(values)
-        for at in np.searchsorted(ordered, [knot for k, knot in steps if k == column]):
-            low, high = ordered.take([at - count, at + count], mode="clip")
-            near |= (values > low) & (values < high)  # which leaves out a mass of tied rows
-    return np.flatnonzero(near)
-
-
-def _select_terms(
-    z: Inputs, targets: Array, count: int, rows: Array, strata: Strata
-) -> tuple[Terms, int]:
-    """The free terms, and the target that they explain best."""
-
-    def select(rows: Array, start: Terms) -> Selection:
-        some = Strata.of(strata.codes[rows])
-        selection = Selection(z.take(rows), some.demean(targets[:, rows]), count, some, start)
-        selection.grow()
-        return selection
-
-    (n, width), dof = z.coordinates.shape, Strata.of(strata.codes[rows]).dof
-    size = _spline_size(dof, max(z.positions.shape[1], 1))
-    # With too many columns even their slopes are left to the ridge.
-    columns = z.coordinates[rows].T if 4 * width <= dof else []
-    found = select(rows, Terms([Spline.of(column, size) for column in columns]))
-    if len(rows) < n and len(near := _beside_steps(found.terms, z, KNOT_MARGIN * n // len(rows))):
-        # The subsample places a jump only between two of its own rows.
-        found = select(np.union1d(rows, near), found.terms)
-    return found.terms, found.lead
+    for column, knots in itertools.groupby(sorted(steps), key=lambda step: step[0]):
+        order = np.argsort(z.coordinates[:, column])
+        ordered = z.coordinates[order, column]
+        for _, knot in knots:
+            at = int(np.searchsorted(ordered, knot))
+            window = slice(max(at - margin, 0), at + margin)
+            rows, values, near = order[window], ordered[window], z.take(order[window])
+            now, above, below = (
+                np.einsum("t,tn->n", weights, term_values(terms.moved(column, knot, to).products, near))
+                for to in (knot, -np.inf, np.inf)
+            )
+            left = residual[rows] + now
+            costs = np.cumsum((left - below) ** 2 - (left - above) ** 2)[:-1]
+            costs[values[1:] == values[:-1]] = np.inf
+            best = costs.argmin()
+            if costs[best] < costs[at - window.start - 1]:
+                terms = terms.moved(column, knot, values[best : best + 2].mean())
+                residual[rows] = left - np.where(values > values[best], above, below)
+    return terms, residual
 
 
 def _subtract_fit(
@@ -138,14 +130,16 @@ def _subtract_fit(
         z = z._replace(coordinates=np.hstack([z.coordinates, predictions]))
     (n, width), (targets, count) = z.coordinates.shape, _targets(variable, given)
     rows, some = given.subsample(variable, _sample_size(n))
-    terms, lead = _select_terms(z, targets, count, rows, strata)
-    targets = targets[[lead, *range(1, count)]]
+    sample = z.take(rows)
+    selection = Selection(sample, some.demean(targets[:, rows]), count, some)
+    selection.grow()
+    terms, targets = selection.terms, targets[[selection.lead, *range(1, count)]]
 
     few, theirs = given.subsample(variable, min(max(n // 20, 1000), 1000 * min(width, 10)))
     tuned = learn_metric(z.coordinates[few], theirs.demean(targets[:, few]), theirs)
     # Features too weak to stand up to the penalty need not be computed.
     tolerance = float(np.clip(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8, 1e-4))
-    sample, mapping, most = z.take(rows), tuned.smoother.mapping, model.max_rank(n)
+    mapping, most = tuned.smoother.mapping, model.max_rank(n)
     rank, free = min(FIRST_RANK, most), terms(sample)
     while True:
         smoother = Smoother.of(sample.coordinates, mapping, rank, tolerance)
@@ -156,9 +150,13 @@ def _subtract_fit(
         rank, mapping = min(2 * rank, most), mapping * math.sqrt(min(2, most / rank))
 
     design = Design(z.coordinates, smoother, lambda part: terms(z.take(part)))
-    index = targets[0] - strata.demean(targets[:1] - first.predict(first.penalties, design))[0]
+    residual = strata.demean(targets[:1] - first.predict(first.penalties, design))[0]
+    if len(rows) < n and terms.products:
+        weights = first.coefficients(first.penalties)[0][0, -len(terms.products) :]
+        terms, residual = _move_steps(terms, weights, z, residual, KNOT_MARGIN * n // len(rows))
+    index = targets[0] - residual
     index /= index.std() or 1.0
-    link = Spline.of(index[rows], _spline_size(some.dof) * 5 // 4, evenness=0.5)
+    link = Spline.of(index[rows], spline_size(some.dof), evenness=0.5)
     design = design._replace(free=lambda part: np.vstack([terms(z.take(part)), link(index[part])]))
     final = Fit(design, values, strata, report)
     # The index carries the ridge's fit, so the evidence alone would now ask too little of it.
@@ -171,7 +169,10 @@ def _subtract_fit(
         typical = few[spaced(len(few), 256)]
         effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
     # A fit that needs many degrees of freedom leaves about as many just out of its reach.
-    needed = len(terms.products) + first.ridge_freedom(first.penalties)[0]
+    freedom = first.ridge_freedom(first.penalties)[0]
+    needed = PRODUCT_SHARE * len(terms.products) + freedom / max(1 - (freedom / (most + width)) ** 2, 0.1)
+    needed += SPLINE_SHARE * sum(spline.bends for spline in terms.splines)
+    needed *= min(math.sqrt(n / len(rows)), 3)
     spreads = np.einsum("ij,ij->i", values[:count], values[:count]) + 1e-300
     later = np.average(final.ridge_freedom(final.penalties[:count]), weights=spreads)
     used = final.free_terms + final.ridge_freedom(penalties)

@@ -9,17 +9,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kstat._linalg import KnotScan, greedy_cholesky, matmul
+from kstat._linalg import KnotScan, greedy_cholesky, inverse_root, matmul
 from kstat._utils import Array
 from kstat.conditional._strata import Strata
 from kstat.conditional._terms import Factor, Inputs, Shape, Spline, Term, Terms, term_values
 
+SPLINE_FEATURES, ROWS_PER_FEATURE = 160, 6  # for all columns together
+SMALL_SPLINE, CURVED = 2, 1.5  # its size; and the standard errors of a gain that earn a full one
 SIGNIFICANT = 18.0  # a gain, in noise variances, that the best of the proposals seldom has by chance
 WAVE_HANDICAP = 0.75  # on its gain, since a wave is the best of more
 # A term just short of significance, missed by both regressions, would shift the test as much as
 # it shifts the fit. So each significant term pays for this many that are not.
 CREDIT = 2
-ROUNDS, TERMS_IN_ROUND, CREDIT_IN_ROUND = 12, 12, 3
+ROUNDS, TERMS_IN_ROUND, CREDIT_IN_ROUND = 9, 16, 6
 FADED = 0.15  # of a round's first gain: for less, new proposals are a better bet
 PARENTS, MAX_FACTORS, SHORTLIST = 10, 4, 24
 STRETCHES = 8  # of a column, that each propose a knot, so that a staircase needs few rounds
@@ -27,6 +29,11 @@ WAVE_BINS = 1024
 LINK_SIZE = 6
 MAX_SHARE = 0.45  # of the rows, that terms may use up
 SPANNED = 1e-7  # a smaller share of a feature outside the span is only rounding
+
+
+def spline_size(rows: int, columns: int = 1) -> int:
+    share = min(rows / ROWS_PER_FEATURE, SPLINE_FEATURES) / columns
+    return int(max(min(2.5 * rows**0.2, share), 1))
 
 
 def _squares(lines: Array) -> Array:
@@ -44,22 +51,43 @@ def _outside(features: Array, basis: Array) -> Array:
     return features - matmul(matmul(features, basis), basis.T)
 
 
+def choose_splines(z: Inputs, targets: Array, strata: Strata) -> list[Spline]:
+    """A full spline for each column that shows any sign of a curve, and a small one for the rest."""
+    columns = z.coordinates.T
+    if 4 * len(columns) > strata.dof:  # even their slopes are then left to the ridge
+        return []
+    size = spline_size(strata.dof, max(z.positions.shape[1], 1))
+    splines = [Spline.of(column, size) for column in columns]
+    features = Terms(splines)(z)
+    features = strata.demean(features / np.sqrt(_squares(features).clip(1e-300))[:, None])
+    root = inverse_root(matmul(features, features) + 0.01 * SPANNED * np.eye(len(features)))
+    inverse, cross = matmul(root.T, root.T), matmul(targets, features)
+    weights = matmul(cross, inverse)
+    noise = (_squares(targets) - np.einsum("tf,tf->t", weights, cross)) / (strata.dof - len(root))
+    stop = 0
+    for k, spline in enumerate(splines):
+        curve = slice(stop + 1, stop := stop + 1 + spline.bends)
+        if spline.bends >= SMALL_SPLINE:
+            gain = (weights[:, curve].T * np.linalg.solve(inverse[curve, curve], weights[:, curve].T)).sum()
+            if gain - spline.bends * noise.sum() < CURVED * math.sqrt(2 * spline.bends * (noise**2).sum()):
+                splines[k] = Spline.of(columns[k], SMALL_SPLINE)
+    return splines
+
+
 class Selection:
     """Terms for the first `count` of `targets`. Those have mean 0 in each stratum.
 
     The residuals of the other targets are only kept up to date, for `lead`.
     """
 
-    def __init__(self, z: Inputs, targets: Array, count: int, strata: Strata, start: Terms) -> None:
+    def __init__(self, z: Inputs, targets: Array, count: int, strata: Strata) -> None:
         self._z, self._targets, self._count, self._strata = z, targets, count, strata
         self._columns = z.coordinates.T
         self._orders = np.argsort(-self._columns, axis=1, kind="stable")
-        self._basis = self._directions(start(z), targets[:0])
+        self.terms, self._credit = Terms(choose_splines(z, targets[:count], strata)), 0
+        self._basis = self._directions(self.terms(z), targets[:0])
         self._residuals = _outside(targets, self._basis)
-        self.terms, self._credit = start, 0
         self._parents: dict[Term, float] = {}  # each with its last gain, or infinity if untried
-        for term in start.products:
-            self._adopt(term)
 
     @property
     def lead(self) -> int:

@@ -76,10 +76,15 @@ class Spline(NamedTuple):
         knots += evenness * (np.linspace(knots[0], knots[-1], size + 1) - knots)
         return Spline(knots[np.diff(knots, prepend=-np.inf) > LEAST_GAP])
 
+    @property
+    def bends(self) -> int:
+        """The number of features beside the line."""
+        return max(len(self.knots) - 2, 0)
+
     def __call__(self, values: Array) -> Array:
         """[feature, row]. Second divided differences of cubes are linear outside their knots."""
         knots = self.knots[:, None]
-        if len(knots) < 3:
+        if not self.bends:
             return values[None]
         beyond = np.maximum(values - knots, 0)
         cubes = beyond * beyond * beyond
@@ -92,6 +97,15 @@ class Terms(NamedTuple):
 
     splines: Sequence[Spline] = ()
     products: Sequence[Term] = ()
+
+    def moved(self, column: int, knot: float, to: float) -> "Terms":
+        """With every step at this knot moved."""
+        old = Shape.STEP, column, knot
+        products = [
+            tuple(factor._replace(knot=to) if factor[:3] == old else factor for factor in term)
+            for term in self.products
+        ]
+        return self._replace(products=products)
 
     def __call__(self, z: Inputs) -> Array:
         """[feature, row]."""
