@@ -18,7 +18,7 @@ import numpy as np
 
 from kstat._utils import Array, spaced
 from kstat.conditional._conditioning import Conditioning
-from kstat.conditional._fit import UNDERSMOOTHING, Design, Fit, Smoother
+from kstat.conditional._fit import RIDGES, UNDERSMOOTHING, Design, Fit, Smoother
 from kstat.conditional._interactions import remove_interactions
 from kstat.conditional._metric import learn_metric
 from kstat.conditional._regressor import CrossFitting
@@ -32,7 +32,7 @@ TARGETS = 8  # leading components that choose it
 FIRST_RANK, USED_UP = 100, 0.7  # the rank doubles while the ridge uses more than this share of it
 KNOT_MARGIN = 20  # rows of the subsample, on each side of a step
 SHARED_CURVES = 3
-PRODUCT_SHARE, SPLINE_SHARE = 0.6, 0.15
+PRODUCT_SHARE, SPLINE_SHARE = 1.0, 0.15
 FINE_SHARE = 0.2  # where z leaves less of a variable, its fine components are too hard to predict
 DETERMINED = 1e-6  # a residual share of the variance that is only the error of the basis
 
@@ -143,11 +143,14 @@ def _subtract_fit(
     rank, free = min(FIRST_RANK, most), terms(sample)
     while True:
         smoother = Smoother.of(sample.coordinates, mapping, rank, tolerance)
-        design = Design(sample.coordinates, smoother, lambda part: free[:, part])
-        first = Fit(design, some.demean(targets[:1, rows]), some)
-        if rank == most or first.ridge_freedom(UNDERSMOOTHING * first.penalties) < USED_UP * rank:
+        penalty, spectrum = selection.ridge_penalty(smoother(sample.coordinates), RIDGES)
+        used, freedom = (1 - (1 + spectrum / penalty / np.array([[UNDERSMOOTHING], [1]])) ** -2).sum(axis=1)
+        if rank == most or used < USED_UP * rank:
             break
         rank, mapping = min(2 * rank, most), mapping * math.sqrt(min(2, most / rank))
+    design = Design(sample.coordinates, smoother, lambda part: free[:, part])
+    first = Fit(design, some.demean(targets[:1, rows]), some)
+    first.penalties = np.array([penalty])
 
     design = Design(z.coordinates, smoother, lambda part: terms(z.take(part)))
     residual = strata.demean(targets[:1] - first.predict(first.penalties, design))[0]
@@ -169,14 +172,12 @@ def _subtract_fit(
         typical = few[spaced(len(few), 256)]
         effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
     # A fit that needs many degrees of freedom leaves about as many just out of its reach.
-    freedom = first.ridge_freedom(first.penalties)[0]
     needed = PRODUCT_SHARE * len(terms.products) + freedom / max(1 - (freedom / (most + width)) ** 2, 0.1)
-    needed += SPLINE_SHARE * sum(spline.bends for spline in terms.splines)
-    needed *= min(math.sqrt(n / len(rows)), 3)
+    needed += SPLINE_SHARE * sum(s.bends for s in terms.splines if s.bends > 1)
     spreads = np.einsum("ij,ij->i", values[:count], values[:count]) + 1e-300
     later = np.average(final.ridge_freedom(final.penalties[:count]), weights=spreads)
     used = final.free_terms + final.ridge_freedom(penalties)
-    return Residuals(values, used, effective, needed / len(rows) + later / n)
+    return Residuals(values, used, effective, (needed + later) / len(rows) * min(math.sqrt(n / len(rows)), 3))
 
 
 def regress(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kstat._linalg import KnotScan, greedy_cholesky, inverse_root, matmul
+from kstat._linalg import KnotScan, eigen, greedy_cholesky, inverse_root, matmul
 from kstat._utils import Array
 from kstat.conditional._strata import Strata
 from kstat.conditional._terms import Factor, Inputs, Shape, Spline, Term, Terms, term_values
@@ -97,10 +97,7 @@ class Selection:
 
     def grow(self) -> None:
         for number in range(ROUNDS):
-            # Each component bends the same mean in its own way, which needs no terms.
-            index = (self._targets - self._residuals)[self.lead]
-            index /= index.std() or 1.0
-            link = self._directions(Spline.of(index, LINK_SIZE, 0.5)(index), self._basis)
+            link = self._link()
             basis = np.concatenate([self._basis, link])
             residuals = _outside(self._residuals[: self._count], link)
             proposals = [*self._cuts(residuals, basis), *self._products(residuals)]
@@ -116,6 +113,29 @@ class Selection:
             else:  # an interaction can show too little in any one of its factors
                 untried = ((factor,) for k in ranking[:4] for factor in proposals[k])
                 self._parents |= dict.fromkeys(untried, math.inf)
+
+    def ridge_penalty(self, features: Array, penalties: Array) -> tuple[float, Array]:
+        """For a ridge of the lead on these further features, that with the least leave-one-out error.
+
+        The evidence would take a region of stronger noise for signal. Also returns the spectrum.
+        """
+        basis, residual = self._basis, self._residuals[self.lead]
+        parts = _outside(self._strata.demean(features), basis)
+        spectrum, axes = eigen(matmul(parts, parts))
+        spectrum, parts = spectrum.clip(0), matmul(parts.T, axes)
+        gains = 1 / (spectrum + penalties[:, None])
+        errors = residual - matmul(gains * np.einsum("nf,n->f", parts, residual), parts)
+        sizes = self._strata.sizes
+        room = 1 - (1 / sizes).repeat(sizes) - _squares(basis.T) - matmul(gains, parts * parts)
+        costs = _squares(errors / room.clip(0.05))
+        # A smaller penalty must gain more than chance would give it: two noise variances.
+        return penalties[costs <= (1 + 2 / len(residual)) * costs.min()].max(), spectrum
+
+    def _link(self) -> Array:
+        """A spline of the fit so far. Each component bends the same mean, which needs no terms."""
+        index = (self._targets - self._residuals)[self.lead]
+        index /= index.std() or 1.0
+        return self._directions(Spline.of(index, LINK_SIZE, 0.5)(index), self._basis)
 
     def _new_parts(self, features: Array, basis: Array) -> Array:
         """What the strata and `basis` leave of the features, once those have unit length."""
