@@ -124,8 +124,54 @@ def formulas(r, v):
     return parts[0]
 
 
+def peaks(r, v):
+    """Bells, cones and plateaus around random rows, each in up to three columns."""
+    shapes = lambda d: np.exp(-d * d), lambda d: np.maximum(1 - d, 0), lambda d: 1 / (1 + d**6)
+
+    def peak():
+        some = _some(r, v, r.integers(1, 4)).T
+        distances = np.linalg.norm(some - some[r.integers(len(some))], axis=1)
+        return standard(shapes[r.integers(3)](distances / r.uniform(0.7, 2)))
+
+    count = r.integers(1, 5)
+    return _sizes(r, count) @ [peak() for _ in range(count)]
+
+
+def tariffs(r, v):
+    """A table of fees and rates, looked up by the bands of one or two columns."""
+    cells = 0
+    for column in _some(r, v, r.integers(1, 3)):
+        edges = np.quantile(column, np.sort(r.uniform(0.1, 0.9, r.integers(1, 4))))
+        cells = 4 * cells + np.digitize(column, edges)
+    fees, rates = r.normal(size=(2, 16))
+    return fees[cells] + r.uniform(0, 0.7) * rates[cells] * _some(r, v, 1)[0]
+
+
+def kinetics(r, v):
+    """Rate laws: products of powers, saturations and inhibitions of positive amounts."""
+
+    def rate():
+        amounts = np.exp(0.6 * _some(r, v, r.integers(1, 4)))
+        powers = (amounts / r.lognormal(0, 0.4, (len(amounts), 1))) ** r.uniform(1, 4)
+        forms = np.array([np.sqrt(amounts), powers / (1 + powers), 1 / (1 + powers)])
+        return standard(forms[r.integers(3, size=len(amounts)), range(len(amounts))].prod(axis=0))
+
+    count = r.integers(1, 4)
+    return _sizes(r, count) @ [rate() for _ in range(count)]
+
+
+def bottlenecks(r, v):
+    """The least, the median or the largest of a few scores, each a blend of up to two columns."""
+    blends = (_some(r, v, r.integers(1, 3)) for _ in range(r.integers(2, 6)))
+    scores = [_sizes(r, len(some)) @ some + r.normal(0, 0.3) for some in blends]
+    return np.quantile(scores, r.choice([0, 0.5, 1]), axis=0)
+
+
 DESIGNED_ON = [additive, interactions, trees, networks, thresholds]
-HELD_OUT = [gaussian_processes, periodic, formulas]  # not run while the test was designed
+# No constant was set on these. The first three were written before the regression, and the others
+# after it, to be run only once it was final.
+SET_ASIDE = [gaussian_processes, periodic, formulas]
+UNSEEN = [peaks, tariffs, kinetics, bottlenecks]
 
 
 def simulated_columns(r, n, width):
