@@ -31,19 +31,21 @@ cdef inline void advance(
 def scan(
     const int64_t[:, ::1] orders, const double[:, ::1] values, const double[::1] parent,
     const double[:, ::1] lines, Py_ssize_t targets,
-    double[:, :, ::1] gains, double[:, :, ::1] knots, double[:, ::1] work,
+    const int64_t[::1] groups, const double[::1] shares,
+    double[:, :, ::1] gains, double[:, :, ::1] knots, double[:, ::1] work, double[:, ::1] totals,
 ):
     """Fill `gains`, which start as zeros, and `knots`, both [column, stretch, step or hinge].
 
     The terms are parent * (value > knot) and parent * max(value - knot, 0). `orders` lists the
     rows of each column of `values` from the largest down. A row of `lines` holds `targets`
     residuals, then an orthonormal basis to which they are orthogonal; both counts are padded to
-    a multiple of 4. `work` is two rows as long as that.
+    a multiple of 4. The fit also has a mean for each of the rows' `groups`, and `shares` is one
+    over their sizes. `work` is two rows as long as those of `lines`, and `totals` is [group, 2].
     """
-    cdef Py_ssize_t width = lines.shape[1], column, i, row, last, count, shape, stretch
+    cdef Py_ssize_t width = lines.shape[1], column, i, row, last, count, shape, stretch, group
     cdef Py_ssize_t n = orders.shape[1]
-    cdef double gap, value, weight, first_moment, outside
-    cdef double norms[2]
+    cdef double gap, value, weight, outside, share, step, hinge, rise, mixed
+    cdef double norms[2]  # of the step and the hinge, squared, about the groups' means
     cdef double explained[2]
     cdef double inside[2]
     cdef double* steps = &work[0, 0]
@@ -51,27 +53,35 @@ def scan(
     with nogil:
         for column in range(orders.shape[0]):
             memset(steps, 0, 2 * width * sizeof(double))
-            norms[0] = norms[1] = first_moment = 0
+            memset(&totals[0, 0], 0, 2 * totals.shape[0] * sizeof(double))
+            norms[0] = norms[1] = mixed = 0
             last, count = -1, 0
             for i in range(n):
                 row = orders[column, i]
                 if parent[row] == 0:
                     continue
                 if last >= 0:
-                    weight, value = parent[last], values[column, row]
-                    gap = values[column, last] - value
+                    weight, value, group = parent[last], values[column, last], groups[last]
+                    step, share = totals[group, 0], shares[group]
+                    hinge = totals[group, 1] - value * step
+                    norms[0] += weight * (weight - share * (2 * step + weight))
+                    mixed -= share * weight * hinge
+                    totals[group, 0] += weight
+                    totals[group, 1] += weight * value
+
+                    gap = value - values[column, row]
+                    rise = gap * norms[0]
+                    norms[1] += gap * (2 * mixed + rise)
+                    mixed += rise
                     advance(steps, hinges, &lines[last, 0], weight, gap, 0, targets, explained)
                     advance(steps, hinges, &lines[last, 0], weight, gap, targets, width, inside)
-                    norms[0] += weight * weight
-                    norms[1] += gap * (2 * first_moment + gap * norms[0])
-                    first_moment += gap * norms[0]
                     stretch = i * gains.shape[1] // n
                     for shape in range(2 if gap > 0 and count >= LEAST_ROWS else 0):
                         outside = norms[shape] - inside[shape]
                         if (
                             explained[shape] > TIE * gains[column, stretch, shape] * outside
-                            and outside > SPANNED * norms[shape]
+                            and outside > SPANNED * (norms[shape] + 1)
                         ):
                             gains[column, stretch, shape] = explained[shape] / outside
-                            knots[column, stretch, shape] = value + gap / 2 * (shape == 0)
+                            knots[column, stretch, shape] = value - (gap if shape else gap / 2)
                 last, count = row, count + 1

@@ -10,7 +10,10 @@ def scan(
     parent: Array,
     lines: Array,
     targets: int,
+    groups: Array,
+    shares: Array,
     gains: Array,
     knots: Array,
     work: Array,
+    totals: Array,
 ) -> None: ...

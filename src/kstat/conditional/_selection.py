@@ -167,7 +167,7 @@ class Selection:
 
     def _cuts(self, residuals: Array, basis: Array) -> Iterator[Term]:
         """The best steps and hinges, alone and times the most promising parents."""
-        scan, known = KnotScan(self._columns, self._orders, residuals, basis), [*self._parents]
+        scan, known = KnotScan(self._columns, self._orders, residuals, basis, self._strata.sizes), [*self._parents]
         promise = np.array([*self._parents.values()])
         parents = [(), *(known[k] for k in _best_first(promise)[:PARENTS])]
         gains, terms = [], []
