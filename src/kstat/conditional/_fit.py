@@ -12,6 +12,7 @@ from kstat._linalg import Ridge, greedy_cholesky, matmul
 from kstat._utils import Array, chunks, spaced
 from kstat.conditional._kernels import gaussian
 from kstat.conditional._strata import Strata
+from kstat.conditional._terms import Inputs, Terms
 
 RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
 # Of the evidence's penalty. A fit's noise is its own, but its bias is shared with the other fit.
@@ -59,6 +60,10 @@ class Design(NamedTuple):
     z: Array
     smoother: Smoother
     free: Callable[[slice], Array] = lambda rows: np.zeros((0, rows.stop - rows.start))
+
+    @staticmethod
+    def of(z: Inputs, smoother: Smoother, terms: Terms) -> "Design":
+        return Design(z.coordinates, smoother, lambda rows: terms(z.take(rows)))
 
 
 def scatter_within(

@@ -9,6 +9,7 @@ import numpy as np
 from kstat._utils import Array
 
 LEAST_GAP = 0.02  # between the knots of a spline, in standard deviations
+SPLINE_FEATURES, ROWS_PER_FEATURE = 160, 6  # for all columns together
 
 
 class Inputs(NamedTuple):
@@ -64,6 +65,12 @@ def term_values(terms: Sequence[Term], z: Inputs) -> Array:
     return values
 
 
+def spline_size(rows: int, columns: int = 1) -> int:
+    """A few times the size that would predict best, which grows as the fifth root of the rows."""
+    share = min(rows / ROWS_PER_FEATURE, SPLINE_FEATURES) / columns
+    return int(max(min(2.5 * rows**0.2, share), 1))
+
+
 class Spline(NamedTuple):
     """A natural cubic spline, as a line and rounded hinges."""
 
@@ -75,6 +82,11 @@ class Spline(NamedTuple):
         knots = np.sort(values)[(np.linspace(0.01, 0.99, size + 1) * len(values)).astype(int)]
         knots += evenness * (np.linspace(knots[0], knots[-1], size + 1) - knots)
         return Spline(knots[np.diff(knots, prepend=-np.inf) > LEAST_GAP])
+
+    @staticmethod
+    def of_index(index: Array, size: int) -> "Spline":
+        """For a fitted mean, whose values may crowd around a few levels."""
+        return Spline.of(index, size, evenness=0.5)
 
     @property
     def bends(self) -> int:
