@@ -26,9 +26,9 @@ class ColumnTests:
 
     It keeps each variable's kernel and components, each conditioning set's strata and weights,
     and the residuals of each variable on each set, and drops the least recently used past 256 MB.
-    `kernel` is one kernel, fitted on each variable. `categorical` names columns of codes. Under
-    `nan_policy="omit"` each test drops only the rows that its own columns miss. `rng` seeds the
-    `regressor`.
+    `kernel` is one kernel, fitted on each variable. `categorical` names columns of codes. Columns
+    without names are called `prefix` and their position. Under `nan_policy="omit"` each test drops
+    only the rows that its own columns miss. `rng` seeds the `regressor`.
     """
 
     def __init__(
@@ -36,6 +36,7 @@ class ColumnTests:
         data: Any,
         *,
         categorical: Columns = (),
+        prefix: str | None = None,
         kernel: Any = None,
         method: Any = "auto",
         null: Any = "auto",
@@ -48,6 +49,8 @@ class ColumnTests:
         if isinstance(kernel, Auto) and kernel.categorical:
             raise ValueError("name the columns of codes in categorical=, not in the kernel")
         (table,), _ = read_variables({"data": data}, "keep" if self._omits else nan_policy, 4)
+        if prefix and not table.names:
+            table = table._replace(names=tuple(f"{prefix}{k}" for k in range(table.n_columns)))
         coded = {*table.categorical, *table.locate(column_tuple(categorical))}
         self.table = table._replace(
             categorical=tuple(sorted(coded)), keeps_missing=nan_policy == "keep"

@@ -36,7 +36,8 @@ class Conditioning:
     """
 
     def __init__(self, table: Table, kernel: Any) -> None:
-        self.variable = z = Variable(table, kernel, widening=1.0)
+        table = table._replace(vectors=())  # the regression takes each component by itself
+        self.variable = z = Variable(table, kernel, is_given=True)
         n = table.n_rows
         distinct = [len(np.unique(column)) for column in table.values.T]
         varying = [k for k, count in enumerate(distinct) if count > 1]
@@ -47,7 +48,6 @@ class Conditioning:
             max(distinct) * ROWS_PER_CELL <= n and _repeats(codes_of(table, varying))
         )
         self.many = [k for k in categories if distinct[k] > MAX_INDICATORS]
-        self.ignored = [k for k in z.coded if distinct[k] == n and k not in varying]
         absorbed = varying if self.is_discrete else self.many
         self._smooth = [k for k in varying if k not in absorbed]
         self._width = sum(distinct[k] if k in z.coded else 1 for k in self._smooth)
@@ -68,6 +68,12 @@ class Conditioning:
         """Categories numbered by what they hold, so that their names do not matter."""
         contents = np.bincount(codes, self.variable.hashes >> np.uint64(44))
         return np.argsort(np.argsort(contents, kind="stable"))[codes]
+
+    def in_input_order(self, values: Array) -> Array:
+        """[line, row] values, such as residuals, with the rows as the caller gave them."""
+        restored = np.empty_like(values)
+        restored[:, self.order] = values
+        return restored
 
     def _indicators(self) -> list[Array]:
         """[row, category], for each column with few, in the order of the input."""

@@ -17,7 +17,7 @@ from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import Array
 from kstat.kernels import Auto, Kernel
-from kstat.kernels._choice import fit_kernel
+from kstat.kernels._choice import check_kernel, fit_kernel
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import FIT_ROWS
 
@@ -59,15 +59,17 @@ def _smooth_scores(kernel: Auto, n: int) -> Auto:
     return dataclasses.replace(kernel, layout=layout)
 
 
-def fit_smoothed(kernel: Any, table: Table, widening: float) -> Kernel:
-    """What the user has settled stays as it is."""
-    fitted = fit_kernel(kernel, [table])
+def fit_smoothed(kernel: Any, table: Table, is_given: bool) -> Kernel:
+    """The kernel of x or y, or of z if it `is_given`. What the user has settled stays as it is."""
+    check_kernel(kernel)
+    # A z of nothing but IDs is not refused, as an x would be: it makes strata, of one row each.
+    fitted = (kernel or Auto())._fit([table]) if is_given else fit_kernel(kernel, [table])
     if not isinstance(fitted, Auto):
         return fitted
     if kernel is None or kernel.layout is None:
         fitted = _smooth_scores(fitted, min(table.n_rows, FIT_ROWS))
-    if kernel is None or kernel.bandwidth is None:
-        fitted = dataclasses.replace(fitted, bandwidth=widening * (fitted.bandwidth or 1.0))
+    if not is_given and (kernel is None or kernel.bandwidth is None):
+        fitted = dataclasses.replace(fitted, bandwidth=WIDENING * (fitted.bandwidth or 1.0))
     return fitted
 
 

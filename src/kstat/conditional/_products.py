@@ -23,7 +23,6 @@ from kstat.nulls._tail import chi2_log_tail
 MAX_TERMS = 512
 ALL_EIGENVALUES = 128  # of more terms, only the largest are found
 FEW_SHARED_ROWS = 20
-MISSED_PER_FITTED = 1.0  # degrees of freedom; set on `DESIGNED_ON` of benchmarks/conditional_mechanisms
 
 
 @functools.cache
@@ -87,7 +86,7 @@ def _unseen_variance(left: Array, right: Array) -> float:
 
 def allowance(x: Residuals, y: Residuals) -> float:
     """The correlation that the residuals would have if they shared all of their misfit."""
-    return min(MISSED_PER_FITTED * math.sqrt(x.misfit * y.misfit), 1.0)
+    return min(math.sqrt(x.misfit * y.misfit), 1.0)
 
 
 class Products(NamedTuple):

@@ -3,9 +3,9 @@
 Signal that both regressions miss looks like dependence, whereas noise that they fit is their own.
 So the model is generous. It is chosen on a subsample, and fitted on all rows:
 
-1. a spline for each column of z;
-2. steps, hinges, products and waves, by forward selection (`_selection`);
-3. an undersmoothed Gaussian ridge, under a learnt metric (`_metric`);
+1. a spline for each column of z (`_splines`);
+2. steps, hinges, products and waves, by forward selection (`_selection`, `_steps`);
+3. an undersmoothed Gaussian ridge, under a learnt metric (`_metric`, `_smoother`);
 4. a spline of the mean that those three predict, since each component bends it in its own way.
 """
 
@@ -24,10 +24,9 @@ from kstat.conditional._regressor import CrossFitting
 from kstat.conditional._selection import Selection, squares
 from kstat.conditional._smoother import FIRST_RANK, choose_smoother
 from kstat.conditional._steps import move_steps
-from kstat.conditional._terms import Inputs, Spline, spline_size
+from kstat.conditional._terms import Inputs
 from kstat.conditional._variable import Variable
 
-LOG = []
 SAMPLE_ROWS, SAMPLE_SHARE = (4000, 32_000), 12  # the model is chosen on one row in twelve
 TARGETS = 8  # leading components that choose it
 KNOT_MARGIN = 20  # rows of the subsample, on each side of a step
@@ -80,10 +79,20 @@ def _targets(variable: Variable, given: Conditioning) -> tuple[Array, int]:
     targets, raw = components[: min(coarse, TARGETS)], table.values[:, 0]
     count = len(targets)
     if table.n_columns == 1 and not variable.coded and not np.isnan(raw).any():
-        raw = np.clip(raw / np.abs(raw).max(), *np.quantile(raw / np.abs(raw).max(), [0.002, 0.998]))
+        raw = raw / np.abs(raw).max()  # or its square could overflow
+        raw = raw.clip(*np.quantile(raw, [0.002, 0.998]))
         if raw.max() > raw.min():
             targets = np.vstack([targets, (raw - raw.mean()) / raw.std() * targets[0].std()])
     return targets[:, given.order], count
+
+
+def _missed(terms: int, freedom: float, capacity: int) -> float:
+    """The signal that a fit leaves, in noise variances: about one for each that it had to spend.
+
+    Selection stops, and a penalty is best, where signal and noise balance. A ridge that nears its
+    capacity is stopped before that, so its degrees of freedom count up to twice.
+    """
+    return terms + freedom * (1 + freedom / capacity)
 
 
 def _subtract_fit(
@@ -94,8 +103,9 @@ def _subtract_fit(
     report: Callable[[float], None],
 ) -> Residuals:
     z, strata = Inputs(given.coordinates, given.positions), given.strata
+    misfit = 0.0
     if model.cross_fitting:
-        predictions = model.cross_fitting.predictions(variable, given)
+        predictions, misfit = model.cross_fitting.predictions(variable, given)
         z = z._replace(coordinates=np.hstack([z.coordinates, predictions]))
     (n, width), (targets, count) = z.coordinates.shape, _targets(variable, given)
 
@@ -108,20 +118,25 @@ def _subtract_fit(
     tuned = learn_metric(z.coordinates[few], theirs.demean(targets[:, few]), theirs)
     # Features too weak to stand up to the penalty need not be computed.
     tolerance = float(np.clip(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8, 1e-4))
-    smoother, penalty = choose_smoother(selection, tuned.smoother.mapping, model.max_rank(n), tolerance)
+    max_rank = model.max_rank(n)
+    smoother, penalty = choose_smoother(selection, tuned.smoother.mapping, max_rank, tolerance)
 
     # The lead's fit on the subsample is the index, a function of z that all components follow.
     first = Fit(Design.of(sample, smoother, terms), some.demean(targets[:1, rows]), some)
     penalties = np.array([penalty])
-    residual = strata.demean(targets[:1] - first.predict(penalties, Design.of(z, smoother, terms)))[0]
+    predicted = first.predict(penalties, Design.of(z, smoother, terms))
+    residual = strata.demean(targets[:1] - predicted)[0]
     if len(rows) < n and terms.products:
         weights = first.coefficients(penalties)[0][0, -len(terms.products) :]
         terms, residual = move_steps(terms, weights, z, residual, KNOT_MARGIN * n // len(rows))
     index = targets[0] - residual
     index /= index.std() or 1.0
-    link = Spline.of_index(index[rows], spline_size(some.dof))
+    link = selection.link(index[rows])
 
-    design = Design(z.coordinates, smoother, lambda part: np.vstack([terms(z.take(part)), link(index[part])]))
+    def free(part: slice) -> Array:
+        return np.vstack([terms(z.take(part)), link(index[part])])
+
+    design = Design(z.coordinates, smoother, free)
     final = Fit(design, values, strata, report)
     # The index carries the ridge's fit, so the evidence alone would now ask too little of it.
     penalties = np.minimum(final.penalties, penalty)
@@ -133,10 +148,11 @@ def _subtract_fit(
         typical = few[spaced(len(few), 256)]
         effective = remove_interactions(values, fitted[:SHARED_CURVES], own, typical, strata)
     used = final.free_terms + final.ridge_freedom(UNDERSMOOTHING * penalties)
-    spreads = squares(values[:count]) + 1e-300
-    freedom = np.average(final.ridge_freedom(penalties[:count]), weights=spreads)
-    LOG.append((len(terms.products), freedom, first.ridge_freedom(np.array([penalty]))[0], n, model.max_rank(n) + width, len(rows)))
-    return Residuals(values, used, effective, (len(terms.products) + freedom) / len(rows))
+    freedom = np.average(
+        final.ridge_freedom(penalties[:count]), weights=squares(values[:count]) + 1e-300
+    )
+    misfit += _missed(len(terms.products), freedom, max_rank + width) / len(rows)
+    return Residuals(values, used, effective, misfit)
 
 
 def regress(

@@ -4,12 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._utils import Array
+from kstat._utils import Array, spaced
 from kstat._utils.extras import require
 from kstat.conditional._conditioning import Conditioning
 from kstat.conditional._variable import Variable
 
 FOLDS = 5
+MAX_APART = 500  # one row in twenty is in no fold
 MAX_COLUMNS = 4  # of a wider variable, as many leading components are predicted
 
 
@@ -35,21 +36,39 @@ class CrossFitting(NamedTuple):
         unset = (name for name, value in model.get_params().items() if value is None)
         return model.set_params(**{k: self.seed for k in unset if k.endswith("random_state")})
 
-    def predictions(self, variable: Variable, given: Conditioning) -> Array:
-        """[row, target], standardised, in the order of `given`. Constant ones are left out."""
+    def _cross_fit(self, z: Array, target: Array, rows: Array) -> tuple[Array, float]:
+        """The predictions, and their sampling variance as a share of their mean squared error.
+
+        That is the jackknife's, over the folds, on a few rows that no model sees.
+        """
+        apart = np.zeros(len(rows), bool)
+        apart[spaced(len(rows), min(len(rows) // 20 + 1, MAX_APART))] = True
+        rows, probes = rows[~apart], rows[apart]
+        folds, found, votes = np.arange(len(rows)) % FOLDS, np.empty(len(target)), []
+        for fold in range(min(FOLDS, len(rows))):
+            seen, unseen = rows[folds != fold], rows[folds == fold]
+            model = self._fresh()
+            model.fit(z[seen], target[seen])
+            found[unseen] = np.ravel(model.predict(z[unseen]))
+            votes.append(np.ravel(model.predict(z[probes])))
+        found[probes] = votes[0]
+        if not (np.isfinite(found).all() and np.isfinite(votes).all()):
+            raise ValueError(f"regressor predicted NaN or infinity: {self.regressor!r}")
+        variance = (len(votes) - 1) * np.var(votes, axis=0).mean()
+        return found, float(variance / max(np.mean((target - found) ** 2), variance, 1e-300))
+
+    def predictions(self, variable: Variable, given: Conditioning) -> tuple[Array, float]:
+        """[row, target], standardised, in the order of `given`; and the misfit that they add.
+
+        A linear smoother's variance is its degrees of freedom per row, so the variance counts as
+        those of the built-in fit do. Constant predictions are left out.
+        """
         (components, coarse), targets = variable.components, variable.table.values.T
         if variable.coded or len(targets) > MAX_COLUMNS or np.isnan(targets).any():
             targets = components[: min(coarse, MAX_COLUMNS)]
-        z, targets = given.regressor_input(), targets[:, given.order]
+        z = given.regressor_input()
         rows, _ = given.subsample(variable, len(z))
-        folds, found = np.arange(len(z)) % FOLDS, np.empty(targets.shape)
-        for fold in range(min(FOLDS, len(z))):
-            seen, unseen = rows[folds != fold], rows[folds == fold]
-            for target, line in zip(targets, found, strict=True):
-                model = self._fresh()
-                model.fit(z[seen], target[seen])
-                line[unseen] = np.ravel(model.predict(z[unseen]))
-        if not np.isfinite(found).all():
-            raise ValueError(f"regressor predicted NaN or infinity for {variable.table.label}")
+        fits = [self._cross_fit(z, target, rows) for target in targets[:, given.order]]
+        found, misfits = map(np.array, zip(*fits, strict=True))
         found = found[np.ptp(found, axis=1) > 0].T
-        return (found - found.mean(axis=0)) / found.std(axis=0)
+        return (found - found.mean(axis=0)) / found.std(axis=0), float(misfits.mean())

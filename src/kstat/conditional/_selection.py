@@ -9,12 +9,11 @@ import numpy as np
 from kstat._linalg import greedy_cholesky, matmul
 from kstat._utils import Array
 from kstat.conditional._proposals import Proposals, best_first
-from kstat.conditional._splines import choose_splines
+from kstat.conditional._splines import choose_splines, shows_curve
 from kstat.conditional._strata import Strata
-from kstat.conditional._terms import Inputs, Shape, Spline, Term, Terms, spline_size, term_values
+from kstat.conditional._terms import Inputs, Shape, Spline, Term, Terms, term_values
 
-import os
-SIGNIFICANT = float(os.environ.get('SG', 18))  # a gain, in noise variances, that the best of the proposals seldom has by chance
+SIGNIFICANT = 16.0  # a gain in noise variances, which the best proposal seldom has by chance
 WAVE_HANDICAP = 0.65  # on its gain, since a wave is the best of many more
 ROUNDS, TERMS_IN_ROUND = 9, 16
 FADED = 0.15  # of a round's best gain: for less, new proposals are a better bet
@@ -52,14 +51,21 @@ class Selection:
         shares = squares(self.residuals) / np.maximum(squares(self._targets), 1e-300)
         return -1 if len(shares) > self._count and shares[-1] < shares[0] else 0
 
+    def link(self, index: Array) -> Spline:
+        """A spline of a fitted mean: a full one if the residuals show any sign of it, or a line."""
+        full, residuals = Spline.of_index(index, self.strata.dof), self.residuals[: self._count]
+        lines = self._directions(full(index), self.basis)
+        noise = squares(residuals) / max(self.strata.dof - len(self.basis), 1)
+        gain = squares(residuals - outside(residuals, lines)).sum()
+        return full if shows_curve(gain, len(lines), noise) else Spline(full.knots[:0])
+
     def _grow(self) -> None:
         propose = Proposals(self.z, self.strata)
         for number in range(ROUNDS):
             # Each component bends the same mean in its own way, which needs no terms.
             index = (self._targets - self.residuals)[self.lead]
             index /= index.std() or 1.0
-            link = Spline.of_index(index, spline_size(self.strata.dof))(index)
-            link = self._directions(link, self.basis)
+            link = self._directions(Spline.of_index(index, self.strata.dof)(index), self.basis)
             basis = np.concatenate([self.basis, link])
             residuals = outside(self.residuals[: self._count], link)
             if not (proposals := propose(residuals, basis)):
@@ -93,7 +99,9 @@ class Selection:
         self.residuals = outside(self.residuals, directions)
         self.terms = self.terms._replace(products=[*self.terms.products, *terms])
 
-    def _choose(self, proposals: list[Term], values: Array, residuals: Array, basis: Array) -> tuple[list[int], Array]:
+    def _choose(
+        self, proposals: list[Term], values: Array, residuals: Array, basis: Array
+    ) -> tuple[list[int], Array]:
         """Which proposals to take; and all of them, in order of their last gains."""
         parts, n = self._new_parts(values, basis), values.shape[1]
         lengths, cross = squares(parts), matmul(parts, residuals)

@@ -9,8 +9,14 @@ from kstat._utils import Array
 from kstat.conditional._strata import Strata
 from kstat.conditional._terms import Inputs, Spline, Terms, spline_size
 
-CURVED = 1.5  # standard errors of a gain, from which a column keeps its full spline
+CURVED = 1.5  # standard errors of a gain, from which a spline keeps its full size
 JITTER = 1e-9  # a column's categories add up to a constant
+
+
+def shows_curve(gain: float, features: int, noise: Array) -> bool:
+    """Whether some features explain more than chance would, of targets with these variances."""
+    error = math.sqrt(2 * features * (noise * noise).sum())
+    return bool(gain > features * noise.sum() + CURVED * error)
 
 
 def choose_splines(z: Inputs, targets: Array, strata: Strata) -> list[Spline]:
@@ -36,7 +42,6 @@ def choose_splines(z: Inputs, targets: Array, strata: Strata) -> list[Spline]:
         if spline.bends > 1:
             own = weights[:, curve].T
             gain = (own * np.linalg.solve(inverse[curve, curve], own)).sum()
-            error = math.sqrt(2 * spline.bends * (noise * noise).sum())
-            if gain < spline.bends * noise.sum() + CURVED * error:
+            if not shows_curve(gain, spline.bends, noise):
                 splines[k] = Spline.of(columns[k], 2)
     return splines

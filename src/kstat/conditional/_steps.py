@@ -25,7 +25,9 @@ def move_steps(
             window = slice(max(at - margin, 0), at + margin)
             rows, values, near = order[window], ordered[window], z.take(order[window])
             now, above, below = (
-                np.einsum("t,tn->n", weights, term_values(terms.moved(column, knot, to).products, near))
+                np.einsum(
+                    "t,tn->n", weights, term_values(terms.moved(column, knot, to).products, near)
+                )
                 for to in (knot, -np.inf, np.inf)
             )
             left = residual[rows] + now

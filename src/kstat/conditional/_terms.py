@@ -84,9 +84,9 @@ class Spline(NamedTuple):
         return Spline(knots[np.diff(knots, prepend=-np.inf) > LEAST_GAP])
 
     @staticmethod
-    def of_index(index: Array, size: int) -> "Spline":
+    def of_index(index: Array, rows: int) -> "Spline":
         """For a fitted mean, whose values may crowd around a few levels."""
-        return Spline.of(index, size, evenness=0.5)
+        return Spline.of(index, spline_size(rows), evenness=0.5)
 
     @property
     def bends(self) -> int:

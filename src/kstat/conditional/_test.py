@@ -18,6 +18,7 @@ from kstat.conditional._regressor import CrossFitting
 from kstat.conditional._residual_test import residual_test
 from kstat.conditional._variable import Variable
 from kstat.independence import hsic_test
+from kstat.kernels._choice import notes_on
 from kstat.methods._base import Outcome
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
@@ -51,11 +52,12 @@ class Plan(NamedTuple):
     def unconditional(
         self, tables: list[Table], kernels: list[Any], rng: np.random.Generator, omitted: int
     ) -> TestResult:
-        """What `hsic_test` returns."""
-        choices = {"kernel": tuple(kernels), "method": self.method, "null": self.null or "auto"}
+        """What `hsic_test` returns for the first two tables, with the notes on all."""
+        choices = {"kernel": tuple(kernels[:2]), "method": self.method, "null": self.null or "auto"}
         policy = "keep" if tables[0].keeps_missing else "raise"
-        result = hsic_test(*tables, **choices, rng=rng, nan_policy=policy)
-        return dataclasses.replace(result, n_omitted=omitted)
+        result = hsic_test(*tables[:2], **choices, rng=rng, nan_policy=policy)
+        notes = dict.fromkeys([*(note for table in tables for note in table.notes), *result.notes])
+        return dataclasses.replace(result, n_omitted=omitted, notes=tuple(notes))
 
     def conditional(
         self,
@@ -82,23 +84,25 @@ class Plan(NamedTuple):
         method = "nystrom" if self.model.rank is None else self.method
         estimator = "HSIC within strata" if given.is_discrete else "HSIC of residuals"
         outcome = Outcome(method, estimator, test.observed, test, details=details)
-        kernels = [pair[0].kernel, pair[1].kernel, given.variable.kernel]
-        return outcome.result(kernels, [n], omitted, [*self._notes(x, y, given)])
+        variables = *pair, given.variable
+        kernels = [one.kernel for one in variables]
+        notes = notes_on(kernels, [one.table for one in variables])
+        return outcome.result(kernels, [n], omitted, [*notes, *self._notes(x, y, given)])
 
     def _notes(self, x: Side, y: Side, given: Conditioning) -> Iterator[str]:
-        table = given.variable.table
-        for column in given.ignored:
-            yield f"Left out {table.describe(column)}, whose categories are all distinct."
+        n, alone = given.variable.table.n_rows, int((given.strata.sizes == 1).sum())
         if self.model.cross_fitting and given.is_discrete:
-            yield "The regressor was not used: z is discrete, so rows are compared within strata."
+            yield "the regressor was not used: z is discrete, so rows are compared within strata"
+        if 2 * alone > n:
+            yield f"{alone:,} of {n:,} rows are alone in their stratum of z, and tell nothing"
         for name in (name for name, side in (("x", x), ("y", y)) if not side.unexplained):
-            yield f"Given z, {name} does not vary, so nothing is left to test."
+            yield f"given z, {name} does not vary, so nothing is left to test"
         allowed = allowance(x.coarse, y.coarse)
-        if x.unexplained and y.unexplained and allowed * math.sqrt(table.n_rows) >= NOTED_ERRORS:
+        if x.unexplained and y.unexplained and allowed * math.sqrt(n) >= NOTED_ERRORS:
             yield (
                 "x and y are both hard to predict from z. What both regressions miss could give "
                 f"their residuals a correlation of {allowed:.2g}, so the p-value counts only "
-                "dependence beyond that. More rows or fewer columns in z would lower it."
+                "dependence beyond that. More rows, fewer columns in z or a regressor may lower it"
             )
 
 
@@ -178,8 +182,6 @@ def conditional_test(
     needs_z = len(tables) == 3 and not is_constant(tables[2])
     kernels = split_kernels(kernel, tables, needs_z)
     if not needs_z:
-        return plan.unconditional(tables[:2], kernels[:2], rng, omitted)
+        return plan.unconditional(tables, kernels, rng, omitted)
     pair = Variable(tables[0], kernels[0]), Variable(tables[1], kernels[1])
-    return plan.conditional(
-        pair, Conditioning(tables[2]._replace(vectors=()), kernels[2]), rng, omitted
-    )
+    return plan.conditional(pair, Conditioning(tables[2], kernels[2]), rng, omitted)

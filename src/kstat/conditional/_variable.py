@@ -11,7 +11,7 @@ from kstat._features.anchor import semidefinite
 from kstat._features.landmarks import greedy_map
 from kstat._linalg import principal_axes
 from kstat._utils import Array, hash_rows, spaced
-from kstat.conditional._kernels import WIDENING, fit_smoothed
+from kstat.conditional._kernels import fit_smoothed
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._rows import comparable_codes, invariant_keys
 
@@ -38,12 +38,12 @@ def codes_of(table: Table, columns: list[int]) -> Array:
 
 
 class Variable:
-    """One variable under its kernel."""
+    """One variable under its kernel: x or y, or z if it `is_given`."""
 
-    def __init__(self, table: Table, kernel: Any, widening: float = WIDENING) -> None:
+    def __init__(self, table: Table, kernel: Any, is_given: bool = False) -> None:
         # Landmarks are chosen down to residuals that float32 cannot hold.
         self.table = table._replace(values=table.floats().astype(np.float64, copy=False))
-        self.kernel = fit_smoothed(kernel, self.table, widening)
+        self.kernel = fit_smoothed(kernel, self.table, is_given)
         self.coded = sorted({*table.categorical, *self.kernel._coded_columns(table)})
 
     @functools.cached_property

@@ -15,9 +15,10 @@ def register_causal_learn(name: str = "kstat") -> str:
     """Add `kstat.conditional_test` to causal-learn's tests, and return the name that selects it.
 
     `pc` and `fci` pass their extra keywords on to the test: `categorical`, for the positions of
-    columns that are codes with no order, and `kernel`, `method`, `null`, `rng` and `nan_policy`,
-    as for `kstat.conditional_test`. Under `nan_policy="omit"` each test drops only the rows that
-    its own columns miss. Work on a column or a conditioning set is shared between tests.
+    columns that are codes with no order, and `kernel`, `method`, `null`, `regressor`, `rng` and
+    `nan_policy`, as for `kstat.conditional_test`. Under `nan_policy="omit"` each test drops only
+    the rows that its own columns miss. Work on a column or a conditioning set is shared between
+    tests.
 
     Examples
     --------
@@ -46,7 +47,7 @@ class PgmpyTest:
         pgmpy calls "x0", "x1" and so on.
     categorical
         Columns that are codes with no order, by name or position.
-    kernel, method, null, rng, nan_policy
+    kernel, method, null, regressor, rng, nan_policy
         As for `kstat.conditional_test`. The one kernel is fitted on each variable.
 
     Attributes
@@ -70,14 +71,14 @@ class PgmpyTest:
         kernel: Any = None,
         method: Any = "auto",
         null: Any = "auto",
+        regressor: Any = None,
         rng: Any = None,
         nan_policy: str = "raise",
     ) -> None:
         choices = {"kernel": kernel, "method": method, "null": null, "nan_policy": nan_policy}
-        self._queries = Queries(data, rng, categorical=categorical, **choices)
-        table = self._queries.table
-        names = table.names or tuple(f"x{k}" for k in range(table.n_columns))
-        self._named = table._replace(names=names)
+        self._queries = Queries(
+            data, rng, categorical=categorical, regressor=regressor, prefix="x", **choices
+        )
         self._answers: dict[Hashable, tuple[float, float, float]] = {}
 
     def __call__(
@@ -89,7 +90,7 @@ class PgmpyTest:
         **unused: Any,  # pgmpy.estimators.PC adds its own data and settings
     ) -> bool:
         """Whether X and Y pass as independent given Z."""
-        x, y, *z = self._named.locate([X, Y, *([Z] if isinstance(Z, str) else Z)])
+        x, y, *z = self._queries.table.locate([X, Y, *([Z] if isinstance(Z, str) else Z)])
         key = frozenset((x, y)), frozenset(z)
         if key not in self._answers:
             result = self._queries.ask(x, y, z)

@@ -17,7 +17,7 @@ class Queries:
 
     def __init__(self, data: Any, rng: Any, **choices: Any) -> None:
         self._seed = int(generator(rng).integers(2**63))
-        self._tests = ColumnTests(data, **choices)
+        self._tests = ColumnTests(data, rng=self._seed, **choices)
         self.table = self._tests.table
 
     def ask(self, x: int, y: int, z: Iterable[int]) -> TestResult:

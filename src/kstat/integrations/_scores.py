@@ -56,7 +56,8 @@ def hsic_classif(x: Any, y: Any, *, categorical: Columns = ()) -> tuple[Array, A
         Class labels, as numbers or strings. With several columns a feature gets its best score,
         and its least p-value times their number.
     categorical
-        The positions of features that are codes with no order. Bind it with `functools.partial`.
+        Features that are codes with no order, by position or, in a data frame, by name. Bind it
+        with `functools.partial`. scikit-learn's selectors drop the names, so give them positions.
 
     Returns
     -------

@@ -8,7 +8,7 @@ from scipy.special import gammaincc
 from kstat._data import Table, read_variables
 from kstat._utils import Array
 from kstat.conditional._arguments import read_triple, split_kernels
-from kstat.conditional._kernels import WIDENING, fit_smoothed
+from kstat.conditional._kernels import fit_smoothed
 from kstat.kernels import Auto, Gaussian, Kernel
 from kstat.kernels._choice import fit_each
 from kstat.reference._kernels import _distance, _normal_scores, dense
@@ -163,7 +163,7 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
     kernels = [
-        *map(fit_smoothed, split_kernels(kernel, tables, True), tables, (WIDENING, WIDENING, 1.0))
+        *map(fit_smoothed, split_kernels(kernel, tables, True), tables, (False, False, True))
     ]
     a, b = (_components(kernels[k], tables[k], 16, 0.01) for k in range(2))
     given, n = tables[2], tables[2].n_rows
@@ -171,7 +171,7 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
         if len(coded) < given.n_columns:
             raise ValueError("the reference needs a z that is all categorical or all continuous")
         return _within_strata(a, b, given)
-    auto = kernels[2] if isinstance(kernels[2], Auto) else fit_smoothed(None, given, 1.0)
+    auto = kernels[2] if isinstance(kernels[2], Auto) else fit_smoothed(None, given, True)
     assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
     scores = _normal_scores(given.values, auto.layout.scores)
     (a, used_a), (b, used_b) = _regress(scores, a), _regress(scores, b)
