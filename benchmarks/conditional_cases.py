@@ -194,7 +194,7 @@ def eligible3(r, n):
 NULLS = [sin10, product3, hetero1, postnl5, determ2, heavy2, manycat, mixed3, linear8, wiggly1]
 # Found later, in a search for faults, and some of them then tuned on.
 HARDER = [both2, rare, binary, slopes20, slopes12, addmany, multi, catxy]
-# Nulls in which x and y share a jump or a kink. They set the limits in conditional/_misfit.py.
+# Nulls in which x and y share a jump or a kink.
 JUMPS = [step3, faint_step3, stairs2, oblique5, disc2, kink2]
 # The effects suit 500 rows.
 DEPENDENT = [shared2, signflip1, square3, scale2, osc3, catflip, eligible3]

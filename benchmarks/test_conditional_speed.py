@@ -13,7 +13,7 @@ from conditional_study import peer
 import kstat
 
 
-@pytest.mark.parametrize(("name", "rows", "target"), [("kci", 2000, 30), ("rcit", 100_000, 1)])
+@pytest.mark.parametrize(("name", "rows", "target"), [("kci", 2000, 50), ("rcit", 100_000, 1)])
 def test_against_causal_learn(compare, name, rows, target):
     pytest.importorskip("causallearn")
     data = cases.shared2(np.random.default_rng(0), rows)
@@ -27,7 +27,7 @@ def kilobytes(field):
     return int(next(line for line in open("/proc/self/status") if field in line).split()[1])
 data = cases.{case}(np.random.default_rng(0), 10**6)
 before, start = kilobytes("VmRSS"), time.perf_counter()
-study.ours(cases.{case}, *data)
+study.ours(*data, cases.CATEGORICAL.get("{case}", {{}}))
 print((kilobytes("VmHWM") - before) / 1000, time.perf_counter() - start)
 """
 
@@ -40,4 +40,5 @@ def test_peak_memory(record, case, z):
     command = [sys.executable, "-c", PEAK.format(case=case)]
     peak, seconds = map(float, subprocess.check_output(command, cwd=Path(__file__).parent).split())
     job = f"`conditional_test`, a million rows, {z} in z"
-    record(job, f"{peak:.0f} MB beyond the inputs", "< 1 GB", peak < 1000, f"{seconds:.3g} s")
+    met = peak < 1000 and seconds < 15
+    record(job, f"{peak:.0f} MB beyond the inputs", "< 1 GB, 15 s", met, f"{seconds:.3g} s")

@@ -119,11 +119,11 @@ def _subtract_fit(
     # Features too weak to stand up to the penalty need not be computed.
     tolerance = float(np.clip(UNDERSMOOTHING * tuned.penalties.min() / n, 1e-8, 1e-4))
     max_rank = model.max_rank(n)
-    smoother, penalty = choose_smoother(selection, tuned.smoother.mapping, max_rank, tolerance)
+    smoother, ridge = choose_smoother(selection, tuned.smoother.mapping, max_rank, tolerance)
 
     # The lead's fit on the subsample is the index, a function of z that all components follow.
     first = Fit(Design.of(sample, smoother, terms), some.demean(targets[:1, rows]), some)
-    penalties = np.array([penalty])
+    penalties = np.array([ridge.best])
     predicted = first.predict(penalties, Design.of(z, smoother, terms))
     residual = strata.demean(targets[:1] - predicted)[0]
     if len(rows) < n and terms.products:
@@ -139,7 +139,7 @@ def _subtract_fit(
     design = Design(z.coordinates, smoother, free)
     final = Fit(design, values, strata, report)
     # The index carries the ridge's fit, so the evidence alone would now ask too little of it.
-    penalties = np.minimum(final.penalties, penalty)
+    penalties = final.penalties.clip(ridge.least, ridge.best)
     fitted = strata.demean(final.predict(UNDERSMOOTHING * penalties, design))
     values -= fitted
 

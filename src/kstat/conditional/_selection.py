@@ -116,12 +116,12 @@ class Selection:
                 break
             overlaps = np.einsum("kn,n->k", directions, parts[best])
             line = (parts[best] - np.einsum("k,kn->n", overlaps, directions)) / lengths[best] ** 0.5
-            move = cross[best] / lengths[best] ** 0.5
+            move, overall = cross[best] / lengths[best] ** 0.5, squares(residuals).max()
             residuals = residuals - np.outer(move, line)
             # The noise may be larger where the term lies, so it is also measured there.
             noise = line * np.einsum("t,tn->n", move, residuals) / (1 - line * line).clip(1e-6)
             local = n * (noise * noise).sum() / (move * move).sum()
-            if gains[best] <= SIGNIFICANT * max(local, squares(residuals).max()) / free:
+            if gains[best] <= SIGNIFICANT * max(local, overall) / free:
                 break
             least = max(least, FADED * gains[best])
             shares = np.einsum("pn,n->p", parts, line)

@@ -11,10 +11,9 @@ from kstat.conditional._arguments import read_triple, split_kernels
 from kstat.conditional._kernels import fit_smoothed
 from kstat.kernels import Auto, Gaussian, Kernel
 from kstat.kernels._choice import fit_each
-from kstat.reference._kernels import _distance, _normal_scores, dense
+from kstat.reference._conditional_regression import regress
+from kstat.reference._kernels import _normal_scores, dense
 from kstat.reference._statistics import double_centre, u_centre
-
-RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
 
 
 def conditional_hsic(
@@ -71,60 +70,6 @@ def _leading_factor(gram: Array, count: int, least_share: float) -> Array:
     return (vectors[:, kept] * np.sqrt(values[kept]))[:, ::-1][:, :count]
 
 
-class _Process(NamedTuple):
-    """Gaussian-process fits of some targets, under exp(−|A·δ|²/2) + z·z′/d."""
-
-    mapping: Array
-    cost: float
-    ridges: Array
-    gaussian: Array
-    centred: Array
-
-    @staticmethod
-    def fit(z: Array, targets: Array, mapping: Array) -> "_Process":
-        gaussian = np.exp(-(_distance(z @ mapping.T, z @ mapping.T) ** 2) / 2)
-        centred = double_centre(gaussian + z @ z.T / z.shape[1])
-        values, vectors = np.linalg.eigh(centred)
-        factors = 1 + np.maximum(values, 0) / RIDGES[:, None]
-        costs = (len(z) - 1) * np.log(1 / factors @ (vectors.T @ targets) ** 2)
-        costs += np.log(factors).sum(axis=1, keepdims=True)
-        ridges = RIDGES[costs.argmin(axis=0)]
-        return _Process(mapping, costs.min(axis=0).sum(), ridges, gaussian, centred)
-
-    def residual_maker(self, ridge: float) -> Array:
-        return ridge * np.linalg.inv(self.centred + ridge * np.eye(len(self.centred)))
-
-    def next_metric(self, z: Array, targets: Array) -> Array:
-        d = z.shape[1]
-        products = np.zeros((d, d))
-        for target, ridge in zip(targets.T, self.ridges, strict=True):
-            alpha = self.residual_maker(ridge) @ target / ridge
-            pulls = np.einsum("ij,j,ijk->ik", self.gaussian, alpha, z[None] - z[:, None])
-            gradients = pulls @ self.mapping.T @ self.mapping + alpha @ z / d
-            products += gradients.T @ gradients
-        shrunk = (products + np.diag(products.diagonal())) / (2 * products.trace())
-        return (shrunk + 1e-4 * np.eye(d)) / 2
-
-
-def _regress(z: Array, targets: Array) -> tuple[Array, Array]:
-    """The residuals, and the degrees of freedom that each fit used."""
-    d, leading = z.shape[1], targets[:, :8]
-    best = last = _Process.fit(z, leading, np.eye(d) / np.sqrt(2 * d))
-    for _ in range(3 if d > 1 else 0):
-        old, new = last.mapping.T @ last.mapping, last.next_metric(z, leading)
-        if (np.abs(new - old) < 0.1 * np.sqrt(np.outer(old.diagonal(), old.diagonal()))).all():
-            break
-        last = _Process.fit(z, leading, np.linalg.cholesky(new).T)
-        best = min(best, last, key=lambda process: process.cost)
-    for _ in range(5):
-        if (last := _Process.fit(z, leading, 2 * best.mapping)).cost >= best.cost:
-            break
-        best = last
-    best = _Process.fit(z, targets, best.mapping)
-    makers = np.array([best.residual_maker(0.03 * ridge) for ridge in best.ridges])
-    return np.einsum("tij,jt->it", makers, targets), len(z) - (makers**2).sum(axis=(1, 2))
-
-
 class Score(NamedTuple):
     statistic: float
     z: float
@@ -155,11 +100,16 @@ def _components(kernel: Kernel, table: Table, count: int, least_share: float) ->
     return _leading_factor(double_centre(dense(kernel, table, table)), count, least_share)
 
 
+def _number(kernel: Kernel, table: Table) -> Array | None:
+    is_number = table.n_columns == 1 and not (table.categorical or kernel._coded_columns(table))
+    return table.values[:, 0].astype(np.float64) if is_number else None
+
+
 def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     """The statistic of `kstat.conditional_test`, and its `details["z"]`.
 
     z is all categorical or all continuous. The fast code truncates and subsamples each step, so
-    the two agree to some percent where z is continuous.
+    the two agree to some percent where z is continuous and the rows are a few hundred.
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
     kernels = [
@@ -174,7 +124,10 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     auto = kernels[2] if isinstance(kernels[2], Auto) else fit_smoothed(None, given, True)
     assert isinstance(auto, Auto) and auto.layout and auto.layout.scores  # noqa: PT018
     scores = _normal_scores(given.values, auto.layout.scores)
-    (a, used_a), (b, used_b) = _regress(scores, a), _regress(scores, b)
+    (a, used_a, misfit_a), (b, used_b, misfit_b) = (
+        regress(components, _number(kernels[k], tables[k]), scores, given.values)
+        for k, components in enumerate((a, b))
+    )
     weights = _components(kernels[2], given, min(7, 512 // (len(a.T) * len(b.T)) - 1), 1e-6)
     kz = 1 + weights @ weights.T / weights.var(axis=0).sum()
     shrinkage = 1 - np.minimum.outer(used_a, used_b) / n
@@ -185,8 +138,10 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     shared_rows = (left.sum() * right.sum()) ** 2 / (n * (left @ left) * (right @ right))
     shortfall = max(left.sum() * right.mean() / (left @ right) - 1, 0)
     unseen = 1 + shortfall / (1 + (shared_rows / 20) ** 2)
-    deviation = np.sqrt(2 * ((products**2).sum() - (products.diagonal() ** 2).sum()))
+    bias = min(misfit_a * misfit_b, 1) * left.sum() * right.sum()
+    variance = 2 * ((products**2).sum() - (products.diagonal() ** 2).sum())
+    deviation = np.sqrt(variance + 4 * bias * np.linalg.eigvalsh(products)[-1])
     return Score(
         float(square - products.trace()) / (n * (n - 1)),
-        float((square / unseen - products.trace()) / deviation),
+        float((square / unseen - products.trace() - bias) / deviation),
     )
