@@ -37,7 +37,7 @@ class CrossFitting(NamedTuple):
         return model.set_params(**{k: self.seed for k in unset if k.endswith("random_state")})
 
     def _cross_fit(self, z: Array, target: Array, rows: Array) -> tuple[Array, float]:
-        """The predictions, and their sampling variance as a share of their mean squared error.
+        """The predictions, rescaled, and their sampling variance as a share of their mean squared error.
 
         That is the jackknife's, over the folds, on a few rows that no model sees.
         """
@@ -54,8 +54,10 @@ class CrossFitting(NamedTuple):
         found[probes] = votes[0]
         if not (np.isfinite(found).all() and np.isfinite(votes).all()):
             raise ValueError(f"regressor predicted NaN or infinity: {self.regressor!r}")
-        variance = (len(votes) - 1) * np.var(votes, axis=0).mean()
-        return found, float(variance / max(np.mean((target - found) ** 2), variance, 1e-300))
+        unit = np.abs(target).max() or 1.0  # or a square could overflow
+        variance = (len(votes) - 1) * np.var(np.divide(votes, unit), axis=0).mean()
+        error = np.mean(((target - found) / unit) ** 2)
+        return found / unit, float(variance / max(error, variance, 1e-300))
 
     def predictions(self, variable: Variable, given: Conditioning) -> tuple[Array, float]:
         """[row, target], standardised, in the order of `given`; and the misfit that they add.
