@@ -35,7 +35,10 @@ def greedy_map(candidates: Points, rank: int, tolerance: float) -> NystromMap:
     # A very wide kernel is nearly constant, and the tolerance must apply to what varies.
     size, spread = block.max(), (block.diagonal() + block[0, 0] - 2 * block[0]).max()
     floor = max(tolerance * min(size, spread), 1e-13 * size)
-    return NystromMap.of_factor(candidates, greedy_cholesky(block, floor, rank))
+    # Under a narrow kernel many residuals are equal but for rounding, so earlier rows get an edge.
+    edges = np.linspace(1 + 1e-6, 1, len(block))
+    factor = greedy_cholesky(block * np.outer(edges, edges), floor, rank)
+    return NystromMap(candidates[factor.pivots], factor.whitening() * edges[factor.pivots])
 
 
 def eigen_map(landmarks: Points, rank: int) -> NystromMap:
