@@ -7,7 +7,7 @@ A test goes through these files:
     _conditioning  z as strata, as coordinates to regress on, and as weights (_strata)
     _regression    take from the components what z predicts, in one _fit of:
       _splines       a curve for each column
-      _selection     the best of some _proposals of _terms, whose _steps are placed on all rows
+      _selection     the best of some _proposals of _terms, such as _waves and _steps
       _smoother      a Gaussian ridge, under a learnt _metric
       _regressor     the predictions of the user's model
       _interactions  and then each stratum's own curve

@@ -11,17 +11,12 @@ import numpy as np
 from kstat._linalg import KnotScan, matmul
 from kstat._utils import Array
 from kstat.conditional._strata import Strata
-from kstat.conditional._terms import Factor, Inputs, Shape, Term, term_values
+from kstat.conditional._terms import Factor, Inputs, Shape, Term, best_first, term_values
+from kstat.conditional._waves import Waves
 
 FEW = 3  # proposals of each kind, and for each parent
 PARENTS, MAX_FACTORS = 8, 4
 STRETCHES = 8  # of a column, that each propose a knot, so that a staircase needs few rounds
-WAVE_BINS = 1024
-
-
-def best_first(gains: Array) -> Array:
-    """Equal gains are common, as of a step and its mirror, and rounding must not order them."""
-    return np.argsort(-np.log(np.ravel(gains) + 1e-300).round(4), kind="stable")
 
 
 class Proposals:
@@ -30,12 +25,13 @@ class Proposals:
     def __init__(self, z: Inputs, strata: Strata) -> None:
         self._z, self._sizes, self._columns = z, strata.sizes, z.coordinates.T
         self._orders = np.argsort(-self._columns, axis=1, kind="stable")
+        self._waves = Waves(z.positions)
         self._parents: dict[Term, float] = {}  # each with its last gain, or infinity if untried
 
     def __call__(self, residuals: Array, basis: Array) -> list[Term]:
         """For residuals that are orthogonal to an orthonormal basis."""
         first = residuals[0]
-        return [*self._cuts(residuals, basis), *self._products(first), *self._waves(first)]
+        return [*self._cuts(residuals, basis), *self._products(first), *self._waves(first, FEW)]
 
     def build_on(self, taken: list[Term], runners_up: list[Term]) -> None:
         """Make parents of the terms taken, of their mirrors, and of all but one of their factors.
@@ -83,19 +79,3 @@ class Proposals:
             for at in best_first(gains)[: 1 if parent else FEW]:
                 if gains.flat[at]:
                     yield (*parent, *(Factor(Shape.LINE, k) for k in divmod(at, len(columns))))
-
-    def _waves(self, residual: Array) -> Iterator[Term]:
-        """The highest peaks of the columns' periodograms, of two cycles or more."""
-        if not self._z.positions.size:
-            return
-        places = np.rint(self._z.positions.T * WAVE_BINS).astype(np.intp)
-        sums = [np.bincount(line, residual, WAVE_BINS + 1) for line in places]
-        spectra = np.fft.rfft(sums, 4 * WAVE_BINS)  # so at quarters of a cycle
-        spectra[:, :8] = 0
-        powers = spectra.real**2 + spectra.imag**2
-        # A column on a grid has several peaks of equal height.
-        peaks = (powers >= (1 - 1e-6) * powers.max(axis=1, keepdims=True)).argmax(axis=1)
-        for column in best_first(powers.max(axis=1))[:FEW]:
-            if peak := peaks[column]:
-                slope, phase = math.pi / 2 * peak, np.angle(spectra[column, peak])
-                yield (Factor(Shape.WAVE, column, -phase / slope, slope),)

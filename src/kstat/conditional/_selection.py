@@ -8,13 +8,13 @@ import numpy as np
 
 from kstat._linalg import greedy_cholesky, matmul
 from kstat._utils import Array
-from kstat.conditional._proposals import Proposals, best_first
+from kstat.conditional._proposals import Proposals
 from kstat.conditional._splines import choose_splines, shows_curve
 from kstat.conditional._strata import Strata
-from kstat.conditional._terms import Inputs, Shape, Spline, Term, Terms, term_values
+from kstat.conditional._terms import Inputs, Shape, Spline, Term, Terms, best_first, term_values
 
 SIGNIFICANT = 16.0  # a gain in noise variances, which the best proposal seldom has by chance
-WAVE_HANDICAP = 0.65  # on its gain, since a wave is the best of many more
+WAVE_HANDICAP = 0.6  # on its gain, since a wave is the best of many more
 ROUNDS, TERMS_IN_ROUND = 9, 16
 FADED = 0.15  # of a round's best gain: for less, new proposals are a better bet
 SPANNED = 1e-7  # a smaller share of a feature outside the span is only rounding

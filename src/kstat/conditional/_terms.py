@@ -31,12 +31,17 @@ class Shape(enum.Enum):
 
 
 class Factor(NamedTuple):
-    """A shape of slope·(column − knot). The slope of a step or a hinge is ±1."""
+    """A shape of slope·(column − knot). The slope of a step or a hinge is ±1.
+
+    The phase of a wave may also grow with an `other` column, by `tilt`.
+    """
 
     shape: Shape
     column: int
     knot: float = 0.0
     slope: float = 1.0
+    other: int = 0
+    tilt: float = 0.0
 
     def __call__(self, z: Inputs) -> Array:
         source = z.positions if self.shape is Shape.WAVE else z.coordinates
@@ -45,7 +50,9 @@ class Factor(NamedTuple):
             return 1.0 * (line > 0)
         if self.shape is Shape.HINGE:
             return np.maximum(line, 0)
-        return np.cos(line) if self.shape is Shape.WAVE else line
+        if self.shape is Shape.WAVE:
+            return np.cos(line + self.tilt * source[:, self.other])
+        return line
 
     def mirrored(self) -> "Factor":
         """The step or hinge on the other side of the knot. Other shapes have no other side."""
@@ -53,6 +60,11 @@ class Factor(NamedTuple):
 
 
 Term = tuple[Factor, ...]
+
+
+def best_first(gains: Array) -> Array:
+    """Equal gains are common, as of a step and its mirror, and rounding must not order them."""
+    return np.argsort(-np.log(np.ravel(gains) + 1e-300).round(4), kind="stable")
 
 
 def term_values(terms: Sequence[Term], z: Inputs) -> Array:

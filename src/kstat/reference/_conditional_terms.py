@@ -1,8 +1,10 @@
 """The conditional test's splines and forward selection, by refitting with whole matrices.
 
-Arrays are [row, feature]. A term is a tuple of factors (shape, column, knot, slope).
+Arrays are [row, feature]. A term is a tuple of factors (shape, column, knot, slope). A slanted
+wave has two columns and two slopes, and a wave's knot is its phase.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,12 +12,11 @@ import numpy as np
 
 from kstat._utils import Array
 
-Term = tuple[tuple[str, int, float, float], ...]
+Term = tuple[tuple[str, Any, float, Any], ...]
 SHAPES: dict[str, Callable[[Array], Array]] = {
     "line": lambda v: v,
     "step": lambda v: 1.0 * (v > 0),
     "hinge": lambda v: np.maximum(v, 0),
-    "wave": np.cos,
 }
 
 
@@ -84,9 +85,13 @@ def _best(scored: list[tuple[float, Any]], count: int) -> list[Any]:
     return [item for _, item in ranked[:count]]
 
 
+def _first_peak(sums: Array) -> int:
+    return int((abs(sums) ** 2 >= (1 - 1e-6) * abs(sums).max() ** 2).argmax())
+
+
 def _mirror(term: Term) -> Term:
     shape, column, knot, slope = term[-1]
-    return (*term[:-1], (shape, column, knot, -slope if shape in ("step", "hinge") else slope))
+    return (*term[:-1], (shape, column, knot, -slope)) if shape in ("step", "hinge") else term
 
 
 class Search:
@@ -101,8 +106,10 @@ class Search:
     def values(self, term: Term) -> Array:
         product = np.ones(len(self.z))
         for shape, column, knot, slope in term:
-            source = self.positions if shape == "wave" else self.z
-            product = product * SHAPES[shape](slope * (source[:, column] - knot))
+            if shape == "wave":
+                product = product * np.cos(np.dot(self.positions[:, column], slope) - knot)
+            else:
+                product = product * SHAPES[shape](slope * (self.z[:, column] - knot))
         return product
 
     def _best_knots(self, parent: Term, rest: Array, left: Array) -> Iterator[tuple[float, Term]]:
@@ -149,10 +156,30 @@ class Search:
         slopes, scored = 2 * np.pi * np.arange(8, 2049) / 4, []
         for k, places in enumerate(np.rint(1024 * self.positions.T) / 1024):
             sums = np.exp(1j * np.outer(slopes, places)) @ residual
-            at = (abs(sums) ** 2 >= (1 - 1e-6) * abs(sums).max() ** 2).argmax()
-            wave = "wave", k, np.angle(sums[at]) / slopes[at], slopes[at]
+            at = _first_peak(sums)
+            wave = "wave", k, np.angle(sums[at]), slopes[at]
             scored.append((abs(sums[at]) ** 2, (wave,)))
-        return _best(scored, 3)
+        return _best(scored, 3) + self._slanted_wave(residual)
+
+    def _slanted_wave(self, residual: Array) -> list[Term]:
+        """The best of any pair of columns on a coarse grid, refined on their exact positions."""
+
+        def peak(places: Array, down: Array, across: Array, kept: Any) -> tuple[Any, Array]:
+            left = np.exp(2j * np.pi * np.outer(down, places[:, 0]))
+            sums = kept * (left * residual @ np.exp(2j * np.pi * np.outer(places[:, 1], across)))
+            a, b = divmod(_first_peak(sums), len(across))
+            return sums[a, b], np.array([down[a], across[b]])
+
+        down, across = 31 / 64 * np.r_[1:32, -32:0], 31 / 64 * np.arange(1, 33)
+        coarse, kept = np.rint(31 * self.positions) / 31, np.hypot.outer(down, across) >= 2
+        pairs = [*itertools.combinations(range(self.z.shape[1]), 2)]
+        found = [peak(coarse[:, pair], down, across, kept) for pair in pairs]
+        if not found:
+            return []
+        best = _first_peak(np.array([total for total, _ in found]))
+        down, across = found[best][1][:, None] + np.arange(-4, 5) / 16
+        total, cycles = peak(self.positions[:, pairs[best]], down, across, True)
+        return [(("wave", pairs[best], np.angle(total), tuple(2 * np.pi * cycles)),)]
 
     def _round(self, rest: Array, targets: Array) -> tuple[list[Term], list[Term]]:
         """The terms that are taken, and the three runners-up."""
@@ -160,7 +187,7 @@ class Search:
         proposals = [*self._cuts(rest, left), *self._products(left[:, 0]), *self._waves(left[:, 0])]
         values = np.column_stack([self.values(term) for term in proposals])
         values /= np.linalg.norm(values, axis=0).clip(1e-300)
-        handicaps = np.array([0.65 if term[-1][0] == "wave" else 1 for term in proposals])
+        handicaps = np.array([0.6 if term[-1][0] == "wave" else 1 for term in proposals])
         taken: list[Term] = []
         least = 1e-9 * targets[:, 0] @ targets[:, 0]
         while True:
