@@ -14,7 +14,7 @@ from pgmpy.causal_discovery import PC
 from sklearn.base import clone
 from sklearn.feature_selection import SelectFdr, SelectKBest, f_classif
 from sklearn.model_selection import cross_val_score
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from support import assert_level
 
@@ -127,6 +127,26 @@ def test_codes_can_be_marked_as_categories(coded):
     ):
         graph = PC(ci_test=test, show_progress=False).fit(frame).skeleton_
         assert sorted(map(sorted, graph.edges)) == [["a", "site"], ["b", "site"]]
+
+
+def test_codes_are_marked_by_the_names_that_the_host_uses(coded):
+    frame = pd.DataFrame(coded, columns=["a", "b", "site"])
+    by_name, by_place = (PgmpyTest(coded, categorical=column) for column in ("x2", 2))
+    assert by_name("x0", "x2", ["x1"]) == by_place("x0", "x2", ["x1"])
+    assert by_name.p_value_ == by_place.p_value_
+    for score, y in (hsic_classif, coded[:, 0] > 0), (hsic_regression, coded[:, 0]):
+        expected = score(coded, y, categorical=2)
+        np.testing.assert_array_equal(score(frame, y, categorical="site"), expected)
+        assert expected[0][2] != score(frame, y)[0][2]
+
+
+def test_hosts_pass_a_regressor_on(collider):
+    options = {"regressor": KNeighborsRegressor(), "rng": 0}
+    expected = kstat.conditional_test(*collider.T[[0, 3, 2]], **options).pvalue
+    assert expected != kstat.conditional_test(*collider.T[[0, 3, 2]]).pvalue
+    (test := PgmpyTest(collider, **options))("x0", "x3", ["x2"])
+    found = test.p_value_, CIT(collider, register_causal_learn(), **options)(0, 3, [2])
+    assert found == pytest.approx((expected, expected))
 
 
 def test_permutations_do_not_depend_on_the_order_of_the_queries(g):

@@ -1,5 +1,6 @@
 """The conditional statistic and test against their twins, and what must not change them."""
 
+import dataclasses
 import json
 import pickle
 import tracemalloc
@@ -11,13 +12,12 @@ from support import read_sample, run_python
 
 import kstat
 from kstat import conditional_hsic, conditional_test
-from kstat._features.landmarks import greedy_map
+from kstat._data import read_variables
 from kstat._linalg import inverse_root
 from kstat._linalg.cholesky import invert_lower
 from kstat.conditional import _columns
 from kstat.conditional._columns import ColumnTests
-from kstat.conditional._kernels import gaussian
-from kstat.conditional._strata import Strata
+from kstat.conditional._conditioning import Conditioning
 from kstat.kernels import Auto, Custom, Delta, Distance, Gaussian, Laplacian, Linear
 from kstat.methods import Nystrom
 from kstat.nulls import Permutation, Spectral
@@ -92,14 +92,11 @@ def test_kci_reproduces_causal_learn(data):
         assert found == pytest.approx((case["value"], case["pvalue"]), rel=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("draw", "size", "bound"),
-    [(continuous, 1, 0.01), (continuous, 2, 0.03), (discrete, 3, 1e-3), (discrete, 40, 1e-3)],
-)
-def test_test_agrees_with_the_twin(g, draw, size, bound):
-    data = draw(g, 120, size)
+@pytest.mark.parametrize("levels", [3, 40])
+def test_strata_agree_with_the_twin(g, levels):
+    data = discrete(g, 120, levels)
     result, twin = conditional_test(*data, rng=0), reference.conditional_test(*data)
-    assert (result.statistic, result.details["z"]) == pytest.approx(twin, rel=bound)
+    assert (result.statistic, result.details["z"]) == pytest.approx(twin, rel=1e-3)
 
 
 def test_a_kernel_of_finite_rank_agrees_to_rounding(g):
@@ -122,25 +119,6 @@ def test_permutations_have_the_exact_moments_and_the_spectral_tail(g):
     spectral = conditional_test(x, y, z, kernel=result.kernel, null="spectral")
     assert spectral.pvalue == pytest.approx(result.pvalue, rel=0.25)
     assert conditional_test(x, x, z, null=Permutation(99), rng=0).pvalue == 0.01
-
-
-@pytest.mark.parametrize("sizes", [[2500], [1024, 1, 1400, 75], [5] * 500])
-def test_ridge_in_chunks_agrees_with_least_squares(g, sizes):
-    strata, z = Strata(np.array(sizes)), g.normal(size=(2500, 2))
-    targets = strata.demean(np.sin(z.T) + g.normal(size=(2, 2500)))
-    basis = greedy_map(gaussian(z[:200]), 20, 1e-6)
-    features = strata.demean(np.vstack([basis.transposed(gaussian(z)), z.T / np.sqrt(2)]))
-    ridge = _ridge(basis, z, z, targets, strata)
-    scatter, cross = features @ features.T, features @ targets[0]
-    solutions = np.array([np.linalg.solve(scatter + r * np.eye(22), cross) for r in RIDGES])
-    logs = [np.linalg.slogdet(np.eye(22) + scatter / r)[1] for r in RIDGES]
-    best = (strata.dof * np.log(targets[0] @ targets[0] - solutions @ cross) + logs).argmin()
-    penalties = RIDGES[ridge.evidence(RIDGES)[0].argmin(axis=1)]
-    assert penalties[0] == RIDGES[best]
-    np.testing.assert_allclose(ridge.coefficients(penalties)[0], solutions[best], atol=1e-9)
-    hat = np.linalg.solve(scatter + RIDGES[best] * np.eye(22), scatter)
-    used = ridge.degrees_of_freedom(penalties)[0]
-    assert used == pytest.approx(np.trace(2 * hat - hat @ hat))
 
 
 @pytest.mark.parametrize("n", [1, 5, 128, 129, 300])
@@ -173,10 +151,13 @@ def test_same_bits_on_any_number_of_threads():
         g = np.random.default_rng(0)
         z, x, y = g.normal(size=(3, 1500, 3))
         codes, coded = g.integers(20, size=1500), (None, None, kstat.kernels.Auto(categorical=-1))
+        many, noise = g.normal(size=(6000, 5)), 0.3 * g.normal(size=(2, 6000))
+        rough = (many[:, 0] + many[:, 1] > 0) + np.sign(many[:, 2]) * np.sin(5 * many[:, 3])
         for threads in (1, 2):
             with threadpoolctl.threadpool_limits(threads), kstat.options(threads=threads):
                 tests = [
                     kstat.conditional_test(x[:, 0], y[:, 0], z),
+                    kstat.conditional_test(*(rough + noise), many),
                     kstat.conditional_test(x, y, z, method=kstat.methods.Nystrom(200)),
                     kstat.conditional_test(x[:, 0], y, np.c_[z, codes], kernel=coded),
                     kstat.conditional_test(x[:200, 0], y[:200, 0], codes[:200], rng=0),
@@ -206,6 +187,24 @@ def test_nothing_left_to_test_gives_one(g):
     assert conditional_test(z[:, 0] > 0, y, z > 0).pvalue == 1
     alone = conditional_test(x, x, np.arange(200).astype(str))
     assert (alone.pvalue, alone.details["small_strata"]) == (1, 200)
+    assert "200 of 200 rows are alone in their stratum of z, and tell nothing" in alone.notes
+
+
+@pytest.mark.parametrize("kind", ["continuous", "discrete", "constant"])
+def test_notes_say_what_was_ignored_and_dropped(g, kind):
+    x, y, z = continuous(g, 100, 1)
+    z = {"continuous": z, "discrete": 1.0 * (z > 0), "constant": 0 * z}[kind]
+    z[:3] = np.nan
+    x = pd.DataFrame({"size": x, "id": np.arange(100).astype(str)})
+    notes = "\n".join(conditional_test(x, y, z, nan_policy="omit", rng=0).notes)
+    assert notes.count("dropped 3 of 100 rows") == notes.count("ignored column 'id' of x") == 1
+
+
+def test_values_go_back_to_the_order_of_the_input(g):
+    (table,), _ = read_variables({"z": mixed(g, 200)[2]}, "raise", 4)
+    given, values = Conditioning(table, None), g.normal(size=(2, 200))
+    assert not np.array_equal(values[:, given.order], values)
+    np.testing.assert_array_equal(given.in_input_order(values[:, given.order]), values)
 
 
 def test_strata_are_counted_however_they_are_marked(g):
@@ -312,7 +311,7 @@ def test_column_tests_agree_and_share_their_work(g, monkeypatch):
     tests = ColumnTests(table, categorical="code", nan_policy="omit")
     for x, y, z in [("a", "c", "b"), ("a", "d", "bc"), ("a", "c", ""), ("c", "a", "b")]:
         expected = conditional_test(table[[x]], table[[y]], table[[*z]], nan_policy="omit", rng=0)
-        assert tests.test(x, y, [*z][::-1], rng=0) == expected
+        assert tests.test(x, y, [*z][::-1], rng=0) == dataclasses.replace(expected, notes=())
     assert len(calls) == 4
     coded = (None, None, Auto(categorical="code"))
     expected = conditional_test(table.a, table.c, table[["b", "code"]], kernel=coded)

@@ -46,6 +46,23 @@ def a_slope_for_each_category(g):
     return *(g.normal(size=20)[codes] * z + g.normal(size=(2, 300))), table
 
 
+MEANS = {
+    "additive": lambda g, z: np.sin(2 * z[:, :3]).sum(axis=1) + abs(z[:, 3:]).sum(axis=1),
+    "products": lambda g, z: z[:, 0] * z[:, 1] * z[:, 2] + np.tanh(z[:, 3]) * z[:, 4],
+    "rules": lambda g, z: (z[:, :3] > g.normal(0, 0.5, 3)) * (z[:, 3:] < 0.5) @ [1, -1, 1],
+    "network": lambda g, z: np.tanh(z @ g.normal(size=(6, 5))) @ g.normal(size=5),
+    "waves": lambda g, z: np.sin(g.uniform(5, 20) * z[:, 0]) + np.sin(z[:, 1:3] @ [3, 4]),
+}
+
+
+def nonlinear(g, name=None, shared=0.0):
+    """x and y have one mean, so whatever a regression misses, both miss."""
+    z = g.normal(size=(500, 6))
+    mean = MEANS[name or g.choice(list(MEANS))](g, z)
+    noise = g.normal(size=(2, 500)) + shared * g.normal(size=500)
+    return *(mean / mean.std() + 0.5 * noise), z
+
+
 def sign_changes(g):
     x, z, noise = g.normal(size=(3, 500))
     return x, 0.3 * np.sign(z) * x + noise, z
@@ -74,6 +91,7 @@ def oscillates(g):
 @pytest.mark.parametrize(
     ("draw", "runs"),
     [
+        (nonlinear, 200),
         (wiggly, 120),
         (small_strata, 200),
         (nearly_determined, 120),
@@ -98,3 +116,8 @@ def test_level(draw, runs):
 )
 def test_power(draw):
     assert_power(pvalues(draw, 12), 0.95)
+
+
+@pytest.mark.parametrize("name", MEANS)
+def test_power_on_top_of_a_nonlinear_mean(name):
+    assert_power(pvalues(lambda g: nonlinear(g, name, shared=1.0), 12), 0.9)

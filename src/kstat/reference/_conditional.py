@@ -109,7 +109,8 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
     """The statistic of `kstat.conditional_test`, and its `details["z"]`.
 
     z is all categorical or all continuous. The fast code truncates and subsamples each step, so
-    the two agree to some percent where z is continuous and the rows are a few hundred.
+    the two agree to some percent where z is continuous and the rows are a few hundred; less if a
+    kernel is too narrow for its rank.
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
     kernels = [
