@@ -30,6 +30,7 @@ cdef class Shuffled:
     cdef Py_ssize_t task_draws
     cdef const int32_t[::1] members     # places, pool after pool
     cdef const int64_t[::1] pool_ends
+    cdef const int64_t[::1] lengths     # for each pool: a member stands for this many places from it
     cdef const uint64_t[::1] seeds
     cdef int32_t[:, ::1] orders
     cdef double[::1] out
@@ -40,8 +41,7 @@ cdef class Shuffled:
     cdef const int32_t* shuffle(self, Py_ssize_t draw, int slot) noexcept nogil:
         cdef int32_t* order = &self.orders[slot, 0]
         cdef uint64_t state = self.seeds[draw]
-        cdef Py_ssize_t i, pool, start = 0
-        cdef int32_t here, there
+        cdef Py_ssize_t i, pool, here, there, k, start = 0
         for i in range(self.size):
             order[i] = i
         for pool in range(self.pool_ends.shape[0]):
@@ -49,6 +49,8 @@ cdef class Shuffled:
                 here = self.members[i]
                 there = self.members[start + random_below(&state, i - start + 1)]
                 order[here], order[there] = order[there], order[here]
+                for k in range(1, self.lengths[pool]):
+                    order[here + k], order[there + k] = order[there + k], order[here + k]
             start = self.pool_ends[pool]
         return order
 
@@ -61,10 +63,11 @@ cdef class Shuffled:
         for i in range(start, stop):
             self.out[i] = self.measure(self.shuffle(i, slot))
 
-    def run(self, members, pool_ends, seeds, int threads):
+    def run(self, members, pool_ends, seeds, int threads, lengths=None):
         """The sum under each seed's order. No pools, no movement."""
         cdef Py_ssize_t draws = len(seeds)
         self.members, self.pool_ends, self.seeds = members, pool_ends, seeds
+        self.lengths = np.ones(len(pool_ends), np.int64) if lengths is None else lengths
         # Spare columns keep the threads' orders off each other's cache lines.
         self.orders = np.empty((threads, self.size + 32), np.int32)
         self.out = out = np.zeros(draws)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from kstat._data import read_variables
+from kstat._data import Passed, read_variables
 from kstat._result import TestResult
 from kstat._statistics.precision import resolved_each
 from kstat._utils import generator, is_unbiased
@@ -16,6 +16,8 @@ from kstat.kernels._choice import (
 )
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
+from kstat.methods._exchange import relate_variables
+from kstat.nulls._units import declared_for_variables
 
 Searched = Kernel | Literal["adaptive"] | None
 
@@ -114,10 +116,12 @@ def hsic_test(
     kernel: Searched | tuple[Searched, ...] = None,
     method: str | Method = "auto",
     null: Any = "auto",
+    groups: Any = None,
+    strata: Any = None,
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> TestResult:
-    """Test whether two variables are independent. Rows must be independent of each other.
+    """Test whether two variables are independent.
 
     The statistic is the unbiased HSIC. The default null is `Spectral`, with an approximate level,
     where the data shows that it can be trusted. Small samples, small contingency tables, rare
@@ -132,7 +136,13 @@ def hsic_test(
         As for `hsic`. With "adaptive" or an `Aggregate`, each kernel for x is tried with each for
         y, under one p-value; `result.kernel` is the pair that found the dependence.
     null
-        "auto", or one from `kstat.nulls`.
+        "auto", or one from `kstat.nulls`. "auto" looks at the rows first: it tests two time series
+        as such, and counts copies of a row once. A named null takes the rows as they are.
+    groups
+        A label for each row. Whole groups, such as subjects, trade their y, row for row.
+    strata
+        A label for each row. Rows, or groups, trade only within their stratum, so the test is of
+        independence given the stratum.
     rng
         A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
 
@@ -143,13 +153,13 @@ def hsic_test(
     True
     """
     chosen, rng = choose_method(method, "hsic_test"), generator(rng)
+    reads, passed = columns_each_reads(kernel, 2), list[Passed]()
     variables, omitted = read_variables(
-        {"x": x, "y": y}, nan_policy, 4, columns_each_reads(kernel, 2), in_place=chosen._in_place
+        {"x": x, "y": y}, nan_policy, 4, reads, in_place=chosen._in_place, passed=passed
     )
+    units = declared_for_variables(passed, groups, strata)
     fitted = fit_each(kernel, variables, aggregates=True)
     variables = resolved_each(fitted, variables)
-    outcome = chosen._for_variables(fitted, variables, null)._hsic_search(
-        fitted, variables, null, rng
-    )
+    outcome = relate_variables(chosen, fitted, variables, units, null, rng)
     notes = notes_on(fitted, variables) + outcome.explain_nothing(fitted, variables)
     return outcome.result(fitted, [variables[0].n_rows], omitted, notes)

@@ -19,8 +19,10 @@ from kstat.methods import Method
 from kstat.methods._base import Kernels, Outcome, Tables
 from kstat.methods._choice import choose_method
 from kstat.methods._exact import Exact
+from kstat.methods._exchange import relate_in_order, without_copies
 from kstat.nulls import Gamma, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._order import Look, is_shared
 from kstat.nulls._pairing import ALL_ROWS, MAX_ROWS, permute_jointly
 from kstat.nulls._pvalues import Calibration, clamped, fisher_log_pvalue
 
@@ -57,6 +59,12 @@ def _permute_all(
     return Outcome("exact", "biased dHSIC", max(test.observed, 0.0), test)
 
 
+def _look_independent(kernels: Kernels, variables: Tables) -> bool:
+    looks = (Look.at([t], k._columns_read(t)) for k, t in zip(kernels, variables, strict=True))
+    strongest = sorted(look.evidence for look in looks)[-2:]
+    return not is_shared(*strongest) and not without_copies(kernels, variables)[1]
+
+
 def _chain(
     method: Method, kernels: Kernels, variables: Tables, null: Any, rng: Generator
 ) -> Outcome:
@@ -64,16 +72,22 @@ def _chain(
 
     Under the null each p-value is valid given the earlier variables, which fix the earlier ones.
     """
-    steps = []
+    steps, every = [], variables
+    variables, notes = without_copies(kernels, variables) if null == "auto" else (variables, [])
     for k in range(1, len(variables)):
         earlier = _SideBySide(kernels[:k], variables[:k])
         both = [earlier if k > 1 else kernels[0], kernels[k]]
         pair = [earlier.table() if k > 1 else variables[0], variables[k]]
-        steps.append(method._for_variables(both, pair, null)._hsic_test(both, pair, null, rng))
+        if null == "auto":
+            steps.append(relate_in_order(method, both, pair, rng))
+        else:
+            steps.append(method._for_variables(both, pair)._hsic_test(both, pair, null, rng))
+    variables = every
     if (n := variables[0].n_rows) > STATISTIC_ROWS and not isinstance(method, Exact):
         rows = np.sort(rng.choice(n, STATISTIC_ROWS, replace=False))
         variables = [variable.rows(rows) for variable in variables]
 
+    notes += next((step.notes for step in steps if step.notes), ())
     tests, statistic = [s.calibration for s in steps], exact_dhsic(embed_each(kernels, variables))
     log_pvalue, nulls = fisher_log_pvalue(tests), tuple(test.null for test in tests)
     used, exact = nulls[0] if len(set(nulls)) == 1 else "auto", all(t.exact_level for t in tests)
@@ -83,7 +97,7 @@ def _chain(
         "step_nulls": nulls,
     }
     test = Calibration(statistic, clamped(log_pvalue), log_pvalue, used, exact, None, details)
-    return Outcome(steps[-1].method, "biased dHSIC", statistic, test)
+    return Outcome(steps[-1].method, "biased dHSIC", statistic, test).noting(*notes)
 
 
 def _read(
@@ -134,7 +148,7 @@ def dhsic_test(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> TestResult:
-    """Test whether variables are jointly independent. Rows must be independent of each other.
+    """Test whether variables are jointly independent.
 
     Up to 256 rows and 10 variables, dHSIC is recomputed with each variable shuffled separately,
     and the level is exact. Beyond that each variable gets an `hsic_test` against all those before
@@ -149,8 +163,8 @@ def dhsic_test(
         As for `hsic_test`. Unless it is "exact", the statistic comes from at most 50,000 random
         rows; the p-value uses them all.
     null
-        "auto"; `Permutation`, which has an exact level and shuffles dHSIC itself up to 1,024 rows;
-        or `Spectral` or `Gamma` for every step.
+        "auto", which looks at the rows as for `hsic_test`; `Permutation`, which has an exact level
+        and shuffles dHSIC itself up to 1,024 rows; or `Spectral` or `Gamma` for every step.
     rng
         A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
 
@@ -166,7 +180,12 @@ def dhsic_test(
     fitted, n = fit_each(kernel, tables), tables[0].n_rows
     tables = resolved_each(fitted, tables)
     small = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
-    if small and method in ("auto", "exact") and isinstance(named, Permutation | None):
+    small &= method in ("auto", "exact")
+    if (
+        small
+        and isinstance(named, Permutation | None)
+        and (named or _look_independent(fitted, tables))
+    ):
         outcome = _permute_all(fitted, tables, named, rng)
     else:
         outcome = _chain(chosen, fitted, tables, null, rng)

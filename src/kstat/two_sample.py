@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from kstat._data import label_samples, read_samples
+from kstat._data import Passed, label_samples, read_samples
 from kstat._result import TestResult
 from kstat._statistics.precision import resolved
 from kstat._utils import generator, is_unbiased
@@ -10,6 +10,8 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import columns_read, fit_kernel, notes_on
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
+from kstat.methods._exchange import compare_samples
+from kstat.nulls._units import declared_for_samples
 
 
 def mmd2(
@@ -66,10 +68,13 @@ def mmd_test(
     kernel: Kernel | Literal["adaptive"] | None = None,
     method: str | Method = "auto",
     null: Any = "auto",
+    groups: Any = None,
+    strata: Any = None,
+    paired: bool = False,
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> TestResult:
-    """Test whether two or more samples come from one distribution. Rows must be independent.
+    """Test whether two or more samples come from one distribution.
 
     The statistic is the unbiased MMD². For more samples it is about the mean of the pairwise
     values, weighted by the products of the sizes. The default null permutes shuffled bins of rows
@@ -86,8 +91,17 @@ def mmd_test(
     method, nan_policy
         As for `mmd2`.
     null
-        "auto" is `Permutation()`, whose smallest p-value is 1e-4. `Spectral` reaches further into
-        the tail; see `kstat.nulls`.
+        "auto" is `Permutation()`, whose smallest p-value is 1e-4. But it looks at the rows first,
+        and moves runs of a time series, or copies of a row, together. A named null takes the rows
+        as they are; `Spectral` reaches further into the tail. See `kstat.nulls`.
+    groups
+        An array of labels for each sample. The rows of a group, such as a subject, move together.
+        A label in several samples is one group, whose rows trade within it.
+    strata
+        An array of labels for each sample. Rows, or groups, trade only within their stratum.
+    paired
+        Whether row i of each sample belongs to one subject. With `groups`, all the pairs of a
+        group are swapped together.
     rng
         A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
 
@@ -98,11 +112,13 @@ def mmd_test(
     0.0001
     """
     chosen, rng = choose_method(method, "mmd_test"), generator(rng)
+    named, passed = label_samples([x, y, *more]), list[Passed]()
     samples, omitted = read_samples(
-        label_samples([x, y, *more]), nan_policy, 2, columns_read(kernel), in_place=chosen._in_place
+        named, nan_policy, 2, columns_read(kernel), in_place=chosen._in_place, passed=passed
     )
+    units = declared_for_samples(samples, passed, groups, strata, paired)
     fitted = fit_kernel(kernel, samples, aggregates=True)
     samples = resolved(fitted, samples)
-    outcome = chosen._for_samples(fitted, samples, null)._mmd_search(fitted, samples, null, rng)
+    outcome = compare_samples(chosen, fitted, samples, units, null, rng)
     notes = notes_on([fitted], samples) + outcome.explain_nothing([fitted], samples)
     return outcome.result([fitted], [sample.n_rows for sample in samples], omitted, notes)

@@ -77,13 +77,13 @@ def listed(column: Any) -> list[Any]:
     return cells
 
 
-def _is_missing(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
 def _read_vectors(cells: Sequence[Any], where: str, check: Callable[[Array], None]) -> Column:
     present = [
-        row for row, cell in enumerate(cells) if hasattr(cell, "__len__") or not _is_missing(cell)
+        row for row, cell in enumerate(cells) if hasattr(cell, "__len__") or not is_missing(cell)
     ]
     if not present:
         return Column(np.full(len(cells), np.nan))

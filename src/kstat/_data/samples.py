@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,6 +80,18 @@ def _on_one_engine(tables: list[Table], nan_policy: str) -> list[Table]:
     return [t._replace(keeps_missing=True) for t in tables] if nan_policy == "keep" else tables
 
 
+class Passed(NamedTuple):
+    """A table as it was passed, which labels given beside it must match."""
+
+    label: str
+    n_rows: int
+    omitted: Array | None  # marks the rows that `nan_policy` dropped
+
+    @staticmethod
+    def of(table: Table, missing: Array | None) -> "Passed":
+        return Passed(table.label, table.n_rows, None if table.keeps_missing else missing)
+
+
 def read_samples(
     named: dict[str, Any],
     nan_policy: str,
@@ -87,8 +99,12 @@ def read_samples(
     reads: Reads | None = None,
     *,
     in_place: bool = False,
+    passed: list[Passed] | None = None,
 ) -> tuple[list[Table], int]:
-    """Samples of the same columns, and the number of rows omitted. See `Reader` for the options."""
+    """Samples of the same columns, and the number of rows omitted. See `Reader` for the options.
+
+    An entry for each sample is added to `passed`.
+    """
     check_nan_policy(nan_policy)
     reader = Reader(reads, in_place)
     tables = match(
@@ -96,8 +112,10 @@ def read_samples(
     )
     kept, omitted = [], 0
     for table in map(reader.without_unread, tables):
-        kept += without_rows([table], missing_rows(table, nan_policy), min_rows)
+        kept += without_rows([table], missing := missing_rows(table, nan_policy), min_rows)
         omitted += len(table.values) - len(kept[-1].values)
+        if passed is not None:
+            passed.append(Passed.of(table, missing))
     return kept, omitted
 
 
@@ -108,6 +126,7 @@ def read_variables(
     reads: Sequence[Reads | None] = (),
     *,
     in_place: bool = False,
+    passed: list[Passed] | None = None,
 ) -> tuple[list[Table], int]:
     """Variables measured on the same rows, and the number of rows omitted."""
     check_nan_policy(nan_policy)
@@ -120,7 +139,10 @@ def read_variables(
         raise ValueError(f"the variables must have the same number of rows, but {counts}")
     tables = _on_one_engine(tables, nan_policy)
     flags = [rows for table in tables if (rows := missing_rows(table, nan_policy)) is not None]
-    kept = without_rows(tables, functools.reduce(np.logical_or, flags) if flags else None, min_rows)
+    missing = functools.reduce(np.logical_or, flags) if flags else None
+    kept = without_rows(tables, missing, min_rows)
+    if passed is not None:
+        passed.append(Passed.of(tables[0], missing))
     return kept, tables[0].n_rows - kept[0].n_rows
 
 

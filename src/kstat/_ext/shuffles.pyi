@@ -2,7 +2,14 @@ from kstat._utils import Array
 
 class Shuffled:
     size: int
-    def run(self, members: Array, pool_ends: Array, seeds: Array, threads: int) -> Array: ...
+    def run(
+        self,
+        members: Array,
+        pool_ends: Array,
+        seeds: Array,
+        threads: int,
+        lengths: Array | None = None,
+    ) -> Array: ...
 
 class TableProduct(Shuffled):
     def __init__(self, table: Array, weights: Array, ends: Array) -> None: ...

@@ -4,19 +4,20 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.random import Generator
 
 from kstat import _engine
-from kstat._data import Table, deferred, spans
-from kstat._engine import rounding
+from kstat._data import Table, deferred, pooled_rows, spans
+from kstat._engine import Operation, Points, rounding
 from kstat._features.landmarks import FeatureMap
 from kstat._features.nystrom import SLAB_ROWS
-from kstat._linalg import matmul
+from kstat._linalg import matmul, principal_axes
 from kstat._statistics.centring import u_from_double
 from kstat._statistics.hsic import alignment
 from kstat._statistics.mmd import Bins
 from kstat._statistics.spectrum import Summary, block_spectrum
-from kstat._utils import Array
-from kstat._utils.sampling import deal
+from kstat._utils import Array, require_memory, spaced
+from kstat._utils.sampling import deal, draw_rows
 
 # Leaving out each row's pair with itself takes Σ‖φ‖², at rank² a row. That sum is 1/n of the whole
 # and close to Σk(x, x), so some random rows estimate the gap, without bias and with an error of a
@@ -164,3 +165,36 @@ def feature_table(
 def table_of_features(sums: Array, own: Array) -> Array:
     """The table of `feature_table`, from each bin's Σφ and Σ‖φ‖²."""
     return matmul(sums, sums) - np.diag(own)
+
+
+def _sums_by_label(features: FeatureMap, chunk: Table, labels: Array, count: int) -> Array:
+    sizes, sums = np.bincount(labels, minlength=count), np.zeros((count, features.rank))
+    points = features.embed(chunk)[np.argsort(labels, kind="stable")]
+    sums[sizes > 0] = features.sums(points, sizes[sizes > 0])
+    return sums
+
+
+def labelled_feature_table(
+    features: FeatureMap, samples: Sequence[Table], of_row: Array, rng: Generator
+) -> Array:
+    """The table of `feature_table`, for given bins. One mean stands for every row's ‖φ‖²."""
+    sizes, starts = np.bincount(of_row), np.cumsum([sample.n_rows for sample in samples[:-1]])
+    jobs = [
+        (features, deferred([sample], run), labels[run], len(sizes))
+        for sample, labels in zip(samples, np.split(of_row, starts), strict=True)
+        for run in spans([sample])
+    ]
+    sums = features.whiten(samples[0].add_up(_sums_by_label, jobs, len(jobs)))
+    probes = features.embed(pooled_rows(samples, draw_rows(len(of_row), ALL_PROBED, rng)))
+    return table_of_features(sums, features.squared_norms(probes).mean() * sizes)
+
+
+def leading_features(features: FeatureMap, table: Table, count: int) -> Points:
+    """Under the linear kernel: every row's leading principal components."""
+    some = features(features.embed(table.rows(spaced(table.n_rows, ALL_PROBED))))
+    axes = principal_axes((some - some.mean(axis=0)).T.copy(), count, 1e-4)
+    require_memory(64.0 * count * table.n_rows, f"the features of {table.label}")
+    values = np.zeros((table.n_rows, max(len(axes), 1)))
+    for run in spans([table]) if len(axes) else ():
+        values[run] = features.combine(axes, features.embed(table.rows(run))).T
+    return Points.metric(Operation.DOT, values - values.mean(axis=0))

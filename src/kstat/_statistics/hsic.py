@@ -1,5 +1,6 @@
 """HSIC, CKA and dHSIC over every pair of rows."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -50,14 +51,19 @@ def exact_cka(variables: Sequence[Points], unbiased: bool) -> float:
     return alignment(products[0] if unbiased else max(products[0], 0.0), *products[1:])
 
 
-def centre_pairs(
-    parts: Sequence[Points], places: Sequence[tuple[int, int]]
-) -> tuple[list[Centred], list[float]]:
-    """In one pass, unless the pairs can take faster routes one at a time."""
+def centre_choices(
+    lefts: Sequence[Points], rights: Sequence[Points], *, cubes: bool = True
+) -> tuple[list[Centred], list[tuple[int, int]], list[float]]:
+    """The summaries of all the kernels, the places of each left and right one, and their Γ.
+
+    It takes one pass, unless the pairs can take faster routes one at a time.
+    """
+    parts = [*lefts, *rights]
+    places = list(itertools.product(range(len(lefts)), range(len(lefts), len(parts))))
 
     def cost(points: Points, pairs: Sequence[Sequence[int]]) -> float:
-        cubes = [Total((v, v, v)) for v in sorted({v for pair in pairs for v in pair})]
-        return exact_cost(points, cubes + [Total(tuple(pair)) for pair in pairs])
+        thirds = [Total((v, v, v)) for v in sorted({v for pair in pairs for v in pair})]
+        return exact_cost(points, thirds + [Total(tuple(pair)) for pair in pairs])
 
     if len(places) > 1:
         joined, outputs = side_by_side(parts)
@@ -67,10 +73,11 @@ def centre_pairs(
             summaries: dict[int, Centred] = {}
             gammas = []
             for a, b in places:
-                (summaries[a], summaries[b]), gamma = centre(parts[a], parts[b])
+                (summaries[a], summaries[b]), gamma = centre(parts[a], parts[b], cubes=cubes)
                 gammas.append(gamma)
-            return [summaries[at] for at in range(len(parts))], gammas
-    return centre_all(parts, places)
+            return [summaries[at] for at in range(len(parts))], places, gammas
+    found, gammas = centre_all(parts, places, cubes=cubes)
+    return found, places, gammas
 
 
 def _with_product(points: Points) -> Points:

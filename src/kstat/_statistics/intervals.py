@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from kstat._linalg import matmul
-from kstat._statistics.mmd import Bins, sample_weights, statistic_scale
+from kstat._statistics.mmd import Bins, bin_statistic, sample_weights, statistic_scale
 from kstat._statistics.spectrum import sample_rows
 from kstat._utils import Array
 
@@ -33,6 +33,7 @@ class Spread(NamedTuple):
     skewness: float  # of the second
     freedom: float  # the degrees of freedom in these estimates
     one_row: float = 0.0  # how far one more odd row could move the distance
+    bias: float = 0.0  # what pairs of dependent rows add to the estimate
 
     @property
     def standard_error(self) -> float:
@@ -43,6 +44,7 @@ class Spread(NamedTuple):
 
         The variance and skewness grow with the true value, as those of a noncentral χ² do.
         """
+        estimate -= self.bias
         # A rare kind of row that a sample happens to lack shows no spread. As in Wilson's interval
         # for a count of 0, z² such rows could have been expected.
         unseen = (math.sqrt(max(estimate, 0.0)) + float(ndtri(tail)) ** 2 * self.one_row) ** 2
@@ -99,7 +101,7 @@ def _skewness(errors: Array, row_squares: Array) -> float:
     return math.sqrt(8) * max(float((matmul(block, block) * block).sum()), 0.0)
 
 
-def bin_spread(sums: Array, bins: Bins) -> Spread | None:
+def bin_spread(sums: Array, bins: Bins, *, whole_units: bool = False) -> Spread | None:
     """That of `bin_statistic`, or None if a sample has too few bins."""
     groups, sizes, rows = bins.groups, bins.sizes.astype(np.float64), bins.group_sizes
     counts = np.bincount(groups)
@@ -129,7 +131,9 @@ def bin_spread(sums: Array, bins: Bins) -> Spread | None:
         return Spread(0.0, 0.0, 0.0, 1.0, one_row)
     errors /= unit
     row_squares = np.einsum("ij,ij->i", errors, errors)
-    by_group = np.add.reduceat(sizes * (influence / unit) ** 2, starts) * rows / (counts - 1)
+    # A bin's mean varies as 1/size if its rows are independent; of whole units nothing is known.
+    masses = sizes * (sizes * counts[groups] if whole_units else rows[groups])
+    by_group = np.add.reduceat(masses * (influence / unit) ** 2, starts) / (counts - 1)
     by_pairs, jackknife = 2 * row_squares.sum(), by_group.sum()
     return Spread(
         rows=unit * math.sqrt(max(jackknife - 2 * by_pairs, 0.0)),
@@ -138,3 +142,23 @@ def bin_spread(sums: Array, bins: Bins) -> Spread | None:
         freedom=float(jackknife**2 / (by_group**2 / (counts - 1)).sum()) if jackknife else 1.0,
         one_row=one_row,
     )
+
+
+def unit_spread(sums: Array, bins: Bins) -> Spread | None:
+    """For bins of dependent rows, whose own pairs are replaced by what other bins suggest.
+
+    A bin in no pool, such as the gap after a block, joins the one before it.
+    """
+    starts = np.flatnonzero((bins.pools >= 0) | (np.diff(bins.groups, prepend=-1) > 0))
+    sums = np.add.reduceat(np.add.reduceat(sums, starts), starts, axis=1)
+    bins = Bins(bins.groups[starts], np.add.reduceat(bins.sizes, starts), bins.pools[starts])
+    if np.bincount(bins.groups).min() < MIN_BINS:
+        return None
+    groups, sizes = bins.groups, bins.sizes.astype(np.float64)
+    peers = (sums * (groups[:, None] == groups)).sum(axis=1) - sums.diagonal()
+    pairs = sizes * (bins.group_sizes[groups] - sizes)
+    means = (np.bincount(groups, peers) / np.bincount(groups, pairs))[groups]
+    apart = sums.copy()
+    np.fill_diagonal(apart, sizes * (sizes - 1) * (2 * peers / pairs - means))
+    spread = bin_spread(apart, bins, whole_units=True)
+    return spread and spread._replace(bias=bin_statistic(sums, bins) - bin_statistic(apart, bins))

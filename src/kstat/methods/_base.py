@@ -8,12 +8,14 @@ import numpy as np
 from numpy.random import Generator
 
 from kstat._data import Table
+from kstat._engine import Points
 from kstat._result import TestResult
 from kstat._statistics.intervals import Spread
 from kstat._statistics.precision import check_not_flat
-from kstat._utils import generator
+from kstat._utils import Array, generator
 from kstat.kernels import Kernel
 from kstat.nulls._pvalues import Calibration, bonferroni
+from kstat.nulls._units import Binning
 
 
 class Outcome(NamedTuple):
@@ -26,6 +28,10 @@ class Outcome(NamedTuple):
     spread: Spread | None = None
     standard_error: float | None = None  # where there is no `spread`
     details: Mapping[str, Any] = {}
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "Outcome":
+        return self._replace(notes=(*self.notes, *notes)) if notes else self
 
     def explain_nothing(self, kernels: Sequence[Kernel], tables: Sequence[Table] = ()) -> list[str]:
         """A note if the statistic could not have come out otherwise; an error if rows do differ."""
@@ -66,8 +72,18 @@ class Outcome(NamedTuple):
             standard_error=self.spread.standard_error if self.spread else self.standard_error,
             spread=self.spread,
             details=details,
-            notes=tuple(notes),
+            notes=tuple(dict.fromkeys([*notes, *self.notes])),
         )
+
+
+class BinSums(NamedTuple):
+    """[part, bin, bin] tables that a test may search, and the MMD² that they give."""
+
+    method: Any
+    estimator: str
+    tables: Array
+    statistic: float
+    rounding: float
 
 
 def candidates(kernels: Sequence[Kernel]) -> list[tuple[Kernel, ...]]:
@@ -93,13 +109,14 @@ class Method:
     """
 
     _jobs: ClassVar[frozenset[str]] = frozenset()
+    _keeps_units: ClassVar[bool] = False  # whether it has `_bin_sums` and `_whole_rows`
     _in_place: ClassVar[bool] = False  # whether rows may stay with another engine than the CPU's
 
-    def _for_samples(self, kernel: Kernel, samples: Tables, null: Any = "auto") -> "Method":
+    def _for_samples(self, kernel: Kernel, samples: Tables) -> "Method":
         """The method that runs: itself, unless it only chooses among others."""
         return self
 
-    def _for_variables(self, kernels: Kernels, variables: Tables, null: Any = "auto") -> "Method":
+    def _for_variables(self, kernels: Kernels, variables: Tables) -> "Method":
         return self
 
     def _mmd2(self, kernel: Kernel, samples: Tables, unbiased: bool, rng: Any) -> float:
@@ -124,6 +141,16 @@ class Method:
         raise NotImplementedError
 
     def _hsic_test(self, kernels: Kernels, variables: Tables, null: Any, rng: Generator) -> Outcome:
+        raise NotImplementedError
+
+    def _bin_sums(
+        self, kernel: Kernel, samples: Tables, binning: Binning, rng: Generator
+    ) -> list[BinSums]:
+        """For each member of the kernel, in bins that a null has laid down."""
+        raise NotImplementedError
+
+    def _whole_rows(self, kernel: Kernel, variable: Table, rng: Generator) -> list[Points]:
+        """For each member of the kernel, every row in its order, as this method sees it."""
         raise NotImplementedError
 
     def _mmd_search(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:

@@ -11,7 +11,7 @@ from kstat.kernels._choice import centred_points
 from kstat.methods._base import Kernels, Method, Tables, candidates
 from kstat.methods._blocks import Block, Linear
 from kstat.methods._exact import Exact
-from kstat.methods._nystrom import NULLS, Nystrom
+from kstat.methods._nystrom import Nystrom
 from kstat.methods._residual import FeaturesAndBlocks
 from kstat.nulls._bins import DEFAULT_BINS
 
@@ -29,21 +29,14 @@ def exact_rows(kernels: Kernels, tables: Tables) -> int:
     )
 
 
-def _ignores_order(null: Any) -> bool:
-    """Other nulls, such as those for time series, must not meet a method that shuffles rows."""
-    if isinstance(null, str):
-        return null in ("auto", *(kind.__name__.lower() for kind in NULLS))
-    return type(null) in NULLS
-
-
 @dataclasses.dataclass(frozen=True)
 class Automatic(Method):
     _jobs = Exact._jobs
-    _in_place = True
+    _in_place = _keeps_units = True
 
-    def _for_samples(self, kernel: Kernel, samples: Tables, null: Any = "auto") -> Method:
+    def _for_samples(self, kernel: Kernel, samples: Tables) -> Method:
         n, count = sum(sample.n_rows for sample in samples), len(kernel._members)
-        if n <= exact_rows([kernel], samples[:1]) or not _ignores_order(null):
+        if n <= exact_rows([kernel], samples[:1]):
             return Exact()
         if count == 1 and n * samples[0].n_columns <= ROUTE_CELLS:
             # Tied rows, or one sorted column, may give the exact sums without a pass.
@@ -52,9 +45,9 @@ class Automatic(Method):
                 return Exact()
         return FeaturesAndBlocks(1 / count, 0)
 
-    def _for_variables(self, kernels: Kernels, variables: Tables, null: Any = "auto") -> Method:
+    def _for_variables(self, kernels: Kernels, variables: Tables) -> Method:
         most = exact_rows(kernels, variables)
-        if variables[0].n_rows <= most or not _ignores_order(null):
+        if variables[0].n_rows <= most:
             return Exact()
         return FeaturesAndBlocks(1 / len(candidates(kernels)), most // 2)
 

@@ -1,33 +1,30 @@
 """The exact method: every pair of rows."""
 
 import dataclasses
-import itertools
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from kstat import _engine
-from kstat._data import pool
+from kstat._data import Table, pool
 from kstat._engine import Points, rounding
 from kstat._statistics.centring import centre
-from kstat._statistics.hsic import centre_pairs, exact_cka, exact_hsic
+from kstat._statistics.hsic import centre_choices, exact_cka, exact_hsic
 from kstat._statistics.intervals import bin_spread
 from kstat._statistics.mmd import Bins, bin_statistic, bin_sums, exact_mmd2
 from kstat._utils import Array
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_each, centred_points
 from kstat.kernels._sharing import embed_members
-from kstat.methods._base import Kernels, Method, Outcome, Tables, strongest
+from kstat.methods._base import BinSums, Kernels, Method, Outcome, Tables, strongest
 from kstat.nulls import BlockPermutation, Gamma, Null, Permutation, Shift, Spectral, WildBootstrap
 from kstat.nulls._bins import permute_bins, plan_bins
 from kstat.nulls._dependence import calibrate_pairs
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._limit import approximate_bins
 from kstat.nulls._pvalues import Calibration
-from kstat.nulls._runs import permute_runs, plan_runs
-from kstat.nulls._shift import shift_test
-from kstat.nulls._wild import wild_bootstrap
+from kstat.nulls._units import Binning
 
 SEARCH_BINS = 128  # for large samples under several kernels: a draw costs a quarter as much
 MMD_NULLS = (Permutation, Spectral, Gamma, BlockPermutation)
@@ -52,7 +49,7 @@ class Exact(Method):
     """Its tests take aggregates whole, since one pass serves all their members."""
 
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
-    _in_place = True
+    _in_place = _keeps_units = True
 
     def _mmd2(self, kernel: Kernel, samples: Tables, unbiased: bool, rng: Any) -> float:
         return exact_mmd2(centred_points(kernel, pool(samples)), samples[0].n_rows, unbiased)
@@ -73,35 +70,32 @@ class Exact(Method):
             sums = bin_sums(parts, bins.sizes)
             test = permute_bins(sums, bins, max(map(rounding, parts)), null, rng)
             return binned_outcome(test, sums[test.strongest], bins)
-        if isinstance(null, BlockPermutation):
-            null._check_rows(sizes)
-            parts = embed_members(kernel, pool(samples))
-            pieces, null = plan_runs(parts[0], sizes, null)
-            sums = bin_sums(parts, pieces.sizes)
-            test = permute_runs(sums, pieces, max(map(rounding, parts)), null, rng)
-            return Outcome(
-                "exact", "unbiased MMD²", bin_statistic(sums[test.strongest], pieces), test
-            )
         parts = embed_members(kernel, pool(samples))
         return strongest([_approximate(points, sizes, null) for points in parts])
 
     def _hsic_test(self, kernels: Kernels, variables: Tables, null: Any, rng: Generator) -> Outcome:
         null, n = choose_null(null, HSIC_NULLS, "hsic_test"), variables[0].n_rows
-        if isinstance(null, (Shift, WildBootstrap)):
-            null._check_rows(n)
-        lefts, rights = map(embed_members, kernels, variables)
-        places = list(itertools.product(range(len(lefts)), range(len(lefts), len(lefts + rights))))
-        summaries, gammas = centre_pairs(lefts + rights, places)
-        if isinstance(null, WildBootstrap):
-            test = wild_bootstrap(summaries, places, null, rng)
-            return Outcome("exact", "biased HSIC", test.observed, test)
-        if isinstance(null, Shift):
-            test = shift_test(summaries, places, null, rng)
-        else:
-            pairs = zip(places, gammas, strict=True)
-            test = calibrate_pairs(
-                [(summaries[a], summaries[b], g) for (a, b), g in pairs], null, rng
-            )
+        summaries, places, gammas = centre_choices(*map(embed_members, kernels, variables))
+        pairs = zip(places, gammas, strict=True)
+        test = calibrate_pairs([(summaries[a], summaries[b], g) for (a, b), g in pairs], null, rng)
         return Outcome("exact", "unbiased HSIC", gammas[test.strongest] / (n * (n - 3)), test)
+
+    def _bin_sums(
+        self, kernel: Kernel, samples: Tables, binning: Binning, rng: Generator
+    ) -> list[BinSums]:
+        parts = embed_members(kernel, pool(samples, np.argsort(binning.of_row, kind="stable")))
+        return [
+            BinSums(
+                "exact",
+                "unbiased MMD²",
+                table[None],
+                bin_statistic(table, binning.bins),
+                rounding(part),
+            )
+            for table, part in zip(bin_sums(parts, binning.bins.sizes), parts, strict=True)
+        ]
+
+    def _whole_rows(self, kernel: Kernel, variable: Table, rng: Generator) -> list[Points]:
+        return embed_members(kernel, variable)
 
     _mmd_search, _hsic_search = _mmd_test, _hsic_test

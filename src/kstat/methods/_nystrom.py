@@ -7,25 +7,33 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from kstat._data import Table
 from kstat._engine import Operation, Points, rounding
 from kstat._features.landmarks import FeatureMap, fit_features
 from kstat._statistics.centring import centre
-from kstat._statistics.features import feature_moments, feature_table
+from kstat._statistics.features import (
+    feature_moments,
+    feature_table,
+    labelled_feature_table,
+    leading_features,
+)
 from kstat._statistics.intervals import Spread, bin_spread
-from kstat._statistics.mmd import Bins, mmd2_from_sums
+from kstat._statistics.mmd import Bins, bin_statistic, mmd2_from_sums
 from kstat._utils import check_count, generator
 from kstat.kernels import Kernel
-from kstat.methods._base import Kernels, Method, Outcome, Tables
+from kstat.methods._base import BinSums, Kernels, Method, Outcome, Tables
 from kstat.nulls import Gamma, Null, Permutation, Spectral
 from kstat.nulls._bins import permute_bins, plan_bins
 from kstat.nulls._dependence import calibrate_features, calibrate_pair
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._limit import approximate_bins
 from kstat.nulls._pvalues import Calibration
+from kstat.nulls._units import Binning
 
 MAX_RANK = 4096  # the factor of its pilot rows takes 540 MB
 TOLERANCE = 1e-11  # a share of the kernel's trace that is not worth another landmark
 NULLS = (Permutation, Spectral, Gamma)
+ROW_FEATURES = 12  # kept of every row, for a null that needs the rows in their order
 IN_MEMORY_ROWS = 4096  # up to here the exact test's nulls run on the features themselves
 
 
@@ -80,7 +88,7 @@ class Nystrom(Method):
     rank: int = 128
 
     _jobs = frozenset({"mmd2", "mmd_test", "hsic", "cka", "hsic_test"})
-    _in_place = True
+    _in_place = _keeps_units = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "rank", check_count("rank", self.rank, 1, MAX_RANK))
@@ -123,3 +131,20 @@ class Nystrom(Method):
             "landmarks": tuple(one.rows for one in maps),
         }
         return Outcome(self, "unbiased HSIC of Nyström features", statistic, test, details=details)
+
+    def _bin_sums(
+        self, kernel: Kernel, samples: Tables, binning: Binning, rng: Generator
+    ) -> list[BinSums]:
+        found = []
+        for one in kernel._members:
+            features = fit_features(one, samples, self.rank, TOLERANCE, rng)
+            table = labelled_feature_table(features, samples, binning.of_row, rng)
+            statistic, error = bin_statistic(table, binning.bins), rounding(features.landmarks)
+            found.append(
+                BinSums(self, "unbiased MMD² of Nyström features", table[None], statistic, error)
+            )
+        return found
+
+    def _whole_rows(self, kernel: Kernel, variable: Table, rng: Generator) -> list[Points]:
+        maps = (fit_features(one, [variable], self.rank, TOLERANCE, rng) for one in kernel._members)
+        return [leading_features(features, variable, ROW_FEATURES) for features in maps]

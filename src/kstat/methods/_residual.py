@@ -18,22 +18,24 @@ from kstat._data import Table, deferred, pooled_rows
 from kstat._engine import Points, rounding
 from kstat._features.landmarks import FeatureMap, fit_features
 from kstat._linalg import matmul
-from kstat._statistics.centring import u_centre
-from kstat._statistics.features import feature_moments, table_of_features
+from kstat._statistics.centring import u_centre, u_centre_table
+from kstat._statistics.features import feature_moments, labelled_feature_table, table_of_features
 from kstat._statistics.intervals import Spread, bin_spread, spread_of_sum
-from kstat._statistics.mmd import Bins
+from kstat._statistics.mmd import Bins, bin_statistic
 from kstat._utils import Array, generator
 from kstat._utils.sampling import draw_rows
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
-from kstat.methods._base import Kernels, Method, Outcome, Tables
+from kstat.methods._base import BinSums, Kernels, Method, Outcome, Tables
 from kstat.methods._exact import Exact
-from kstat.methods._nystrom import NULLS, hsic_of_features, mmd_of_features
+from kstat.methods._nystrom import NULLS, Nystrom, hsic_of_features, mmd_of_features
 from kstat.nulls import Null, Permutation
 from kstat.nulls._bins import permute_bins, plan_bins
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._pvalues import Calibration, bonferroni
+from kstat.nulls._units import Binning
 
+NAME = "nystrom + block"
 MATCHED_ROWS = 100_000  # the blocks are as sensitive as the exact test on this many pooled rows...
 MARGIN = 1.5  # ...and this much more, which pays for sharing the level
 BLOCK_ROWS = 16_384  # pooled rows in a block; one block always runs
@@ -106,7 +108,7 @@ def _outcome(
     both = bonferroni(parts)
     details["feature_pvalue"], details["block_pvalue"] = both.own_pvalues
     test = Calibration(statistic, both.pvalue, both.log_pvalue, null, both.exact_level)
-    return Outcome("nystrom + block", estimator, statistic, test, spread, details=details)
+    return Outcome(NAME, estimator, statistic, test, spread, details=details)
 
 
 def _plan_blocks(sizes: Array, residual: float) -> tuple[int, Array]:
@@ -142,6 +144,8 @@ class FeaturesAndBlocks(Method):
     share: float  # each candidate kernel's part of the pairs that the blocks may take
     most_rows: int  # in the block of HSIC
 
+    _keeps_units = True
+
     def _mmd2(self, kernel: Kernel, samples: Tables, unbiased: bool, rng: Any) -> float:
         if not unbiased:
             raise _too_many_rows("the biased MMD²")
@@ -155,8 +159,10 @@ class FeaturesAndBlocks(Method):
     def _cka(self, kernels: Kernels, variables: Tables, unbiased: bool, rng: Any) -> float:
         raise _too_many_rows("CKA")
 
-    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
-        null = choose_null(null, NULLS, "mmd_test") or Permutation()
+    def _plan(
+        self, kernel: Kernel, samples: Tables, rng: Generator
+    ) -> tuple[FeatureMap, float, int, Array]:
+        """The features, their residual, the number of blocks, and each sample's rows in one."""
         sizes = np.array([sample.n_rows for sample in samples])
 
         def pairs(rank: int, residual: float) -> float:
@@ -165,6 +171,38 @@ class FeaturesAndBlocks(Method):
 
         features, residual = _choose_features(kernel, samples, MMD_RANKS, pairs, rng)
         count, rows = _plan_blocks(sizes, residual * math.sqrt(self.share))
+        return features, residual, count, rows
+
+    def _bin_sums(
+        self, kernel: Kernel, samples: Tables, binning: Binning, rng: Generator
+    ) -> list[BinSums]:
+        """The rows of the one block are drawn blind to their bins, which leaves the level exact."""
+        bins, of_row, found = binning.bins, binning.of_row, []
+        for one in kernel._members:
+            features, _, count, rows = self._plan(one, samples, rng)
+            explained = labelled_feature_table(features, samples, of_row, rng)
+            drawn = draw_rows(len(of_row), int(math.sqrt(count) * rows.sum()), rng)
+            drawn = drawn[np.argsort(of_row[drawn], kind="stable")]
+            met, sizes = np.unique(of_row[drawn], return_counts=True)
+            some, missed = Bins(bins.groups[met], sizes, met), np.zeros_like(explained)
+            table = _missed_table(one, features, pooled_rows(samples, drawn), some)
+            missed[np.ix_(met, met)] = u_centre_table(table, sizes)
+            statistic = bin_statistic(explained, bins)
+            if len(some.group_sizes) == len(samples) and some.group_sizes.min() > 1:
+                statistic += bin_statistic(table, some)
+            tables = np.stack([explained, missed])
+            found.append(
+                BinSums(NAME, "unbiased MMD²", tables, statistic, rounding(features.landmarks))
+            )
+        return found
+
+    def _whole_rows(self, kernel: Kernel, variable: Table, rng: Generator) -> list[Points]:
+        return Nystrom(HSIC_RANKS[1])._whole_rows(kernel, variable, rng)
+
+    def _mmd_test(self, kernel: Kernel, samples: Tables, null: Any, rng: Generator) -> Outcome:
+        null = choose_null(null, NULLS, "mmd_test") or Permutation()
+        sizes = np.array([sample.n_rows for sample in samples])
+        features, residual, count, rows = self._plan(kernel, samples, rng)
         if (rows == sizes).all():
             return Exact()._mmd_test(kernel, samples, null, rng)
         explained, spread = mmd_of_features(features, samples, _half_level(null), rng)

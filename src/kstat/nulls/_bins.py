@@ -7,9 +7,13 @@ it shares with some rows of the larger groups.
 """
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
+from kstat._linalg import matmul
 from kstat._statistics.centring import u_centre_table
 from kstat._statistics.mmd import Bins, sample_weights
 from kstat._utils import Array, require_memory
@@ -75,12 +79,18 @@ def plan_bins(group_sizes: Array, bins: int | str) -> Bins:
 
 
 def bin_resampler(
-    sums: Array, bins: Bins, group_weights: Array, rounding: float, size: float = 0.0
+    sums: Array,
+    bins: Bins,
+    group_weights: Array,
+    rounding: float,
+    size: float = 0.0,
+    within_pools: bool = False,
 ) -> tuple[Resampler, float]:
     """Resample Σ group_weights[g, h]·(the U-centred sum between groups g and h).
 
     `sums` is [bin, bin]. Also returns the tolerance for ties. `size` is that
-    of any values that were subtracted from the kernel before summing.
+    of any values that were subtracted from the kernel before summing. `within_pools` leaves out
+    what no move changes, such as a difference in the samples' shares of the strata.
     """
     rows = bins.group_sizes
     largest = int(rows.argmax())
@@ -98,6 +108,10 @@ def bin_resampler(
     table = u_centre_table(sums, bins.sizes).take(order, axis=0).take(order, axis=1)
     pools = [np.flatnonzero(bins.pools[order] == pool) for pool in range(bins.pools.max() + 1)]
 
+    if within_pools:
+        members = np.eye(len(pools))[bins.pools[order]]
+        for _ in range(2):
+            table = (table - matmul(members / members.sum(axis=0), matmul(table, members.T))).T
     # Summation errors add up over all pairs; errors in single kernel values average out.
     pairs = np.outer(sizes, sizes)
     spread = 2.0**-46 * (np.abs(weights) * pairs).sum()
@@ -106,27 +120,70 @@ def bin_resampler(
     return table_resampler(table, weights, pools), float(spread * (mean + size))
 
 
+def _rank_together(
+    resamplers: Iterable[tuple[Resampler, float]],
+    seed: Any,
+    null: Permutation,
+    factors: Array,
+    **details: Any,
+) -> Calibration:
+    """One seed gives all the tables the same moves, and each move has its factor."""
+    values, tolerances = list[Array](), []
+    for resampler, tolerance in resamplers:
+        require_memory(
+            48.0 * (len(values) + 1) * null.n_resamples, f"n_resamples={null.n_resamples:,}"
+        )
+        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
+        values.append(np.append(resampler.observed(), draws) * factors)
+        tolerances.append(tolerance * factors.max())
+    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)
+
+
 def permute_bins(
     sums: Array,
     bins: Bins,
     rounding: float,
     null: Permutation,
-    rng: np.random.Generator,
+    rng: Generator,
     *,
     stop_early: bool = False,
 ) -> Calibration:
     """The permutation test, from [kernel, bin, bin] sums. Several kernels get one p-value."""
     weights = sample_weights(bins.group_sizes)
     details = {"permuted": "rows" if bins.sizes.max() == 1 else "bins", "bins": len(bins.sizes)}
-    if len(sums) == 1:
-        resampler, tolerance = bin_resampler(sums[0], bins, weights, rounding)
-        return resampler.calibrate(tolerance, null, rng, stop_early=stop_early, **details)
-    # One seed gives all the tables the same permutations.
-    seed, values, tolerances = rng.integers(2**63), [], []
-    require_memory(48.0 * len(sums) * null.n_resamples, f"n_resamples={null.n_resamples:,}")
-    for table in sums:
-        resampler, tolerance = bin_resampler(table, bins, weights, rounding)
-        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
-        values.append(np.append(resampler.observed(), draws))
-        tolerances.append(tolerance)
-    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)
+    resamplers = (bin_resampler(table, bins, weights, rounding) for table in sums)
+    if len(sums) > 1:
+        return _rank_together(resamplers, rng.integers(2**63), null, np.ones(1), **details)
+    resampler, tolerance = next(resamplers)
+    return resampler.calibrate(tolerance, null, rng, stop_early=stop_early, **details)
+
+
+def _mmd_factors(bins: Bins, seed: Any, count: int) -> Array:
+    """What turns the U-centred sum within one of two samples into MMD², as their sizes change."""
+    first = bins.groups != bins.group_sizes.argmax()
+    order = np.argsort(~first, kind="stable")  # as in `bin_resampler`, so that the moves agree
+    sizes = table_resampler(
+        np.diag(1.0 * bins.sizes[order]), np.eye(first.sum()), [np.arange(len(order))]
+    )
+    m = np.append(sizes.observed(), sizes.draw(count, np.random.default_rng(seed)))
+    n = bins.sizes.sum() - m
+    return 1 / np.maximum(m * (m - 1), 1) + 1 / np.maximum(n * (n - 1), 1) + 2 / (m * n)
+
+
+def permute_units(
+    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: Generator
+) -> Calibration:
+    """For bins of whole units, which may differ in size. Those in no pool are left out."""
+    kept = bins.pools >= 0
+    groups = np.unique(bins.groups[kept], return_inverse=True)[1]
+    sums, bins = sums[:, kept][:, :, kept], Bins(groups, bins.sizes[kept], bins.pools[kept])
+    if bins.sizes.sum() < 4:
+        return Calibration.all_tie(0.0, null)
+    # The weights must not change with the moves, so they follow the sizes to be expected.
+    typical = np.bincount(bins.pools, bins.sizes) / np.bincount(bins.pools)
+    weights = sample_weights(np.maximum(np.bincount(groups, typical[bins.pools]), 2))
+    several, seed, factors = bool(bins.pools.any()), rng.integers(2**63), np.ones(1)
+    if not several and len(weights) == 2 and np.ptp(bins.sizes):
+        factors = _mmd_factors(bins, seed, null.n_resamples) / np.trace(weights)
+    resamplers = (bin_resampler(table, bins, weights, rounding, 0.0, several) for table in sums)
+    return _rank_together(resamplers, seed, null, factors, bins=len(groups))

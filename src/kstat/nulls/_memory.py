@@ -1,29 +1,54 @@
 """How long a time series remembers, in the kernel's feature space."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kstat import _engine
 from kstat._engine import Points
 from kstat._statistics.centring import roughly_centred
-from kstat._utils import Array
+from kstat._utils import Array, spaced
 from kstat.nulls._kinds import Null
 
+WHOLE_SERIES, ANCHORS = 2**16, 4096  # a longer series is read at that many places
+TOO_SHORT = "rows are too few for a series"
 ENOUGH_MEMORIES = 18  # in a series, for its level to be trusted
 
 
-def _autocorrelations(points: Points, lags: Array) -> Array:
+class Series(NamedTuple):
+    """Rows in time order, of which only a few need be embedded at a time."""
+
+    length: int
+    points: Callable[[slice | Array], Points]
+
+    @staticmethod
+    def of(points: Points) -> "Series":
+        return Series(len(points), points.__getitem__)
+
+
+def _lagged(
+    series: Series, lags: Array
+) -> tuple[Points, float, Callable[[int], tuple[Points, Points]]]:
+    """Centred rows, the size of the kernel, and a way to the pairs at each of the lags."""
+    if series.length <= WHOLE_SERIES:
+        points, size = roughly_centred(series.points(slice(series.length)))
+        return points, size, lambda at: (points[: -lags[at]], points[lags[at] :])
+    anchors = spaced(series.length - int(lags[-1]), ANCHORS)
+    points, size = roughly_centred(series.points(np.add.outer(np.r_[0, lags], anchors).ravel()))
+    return points, size, lambda at: (points[:ANCHORS], points[(at + 1) * ANCHORS :][:ANCHORS])
+
+
+def _autocorrelations(series: Series, lags: Array) -> Array:
     """Their sizes, in the kernel's feature space; 0 once they have sunk into the noise."""
-    n, found = len(points), np.zeros(len(lags))
-    points, size = roughly_centred(points)
+    (points, size, pairs), found = _lagged(series, lags), np.zeros(len(lags))
+    n = series.length if series.length <= WHOLE_SERIES else ANCHORS
     variance = _engine.paired(points, points).mean()
     if variance <= 1e-6 * size:
         return found
     faint = 0
-    for at, lag in enumerate(lags):
-        products = _engine.paired(points[:-lag], points[lag:]) / variance
+    for at in range(len(lags)):
+        products = _engine.paired(*pairs(at)) / variance
         # The rough centring errs by about 1% of the variance.
         if abs(products.mean()) > max(products.std() * 2 / n**0.5, 0.01):
             found[at], faint = min(abs(products.mean()), 1.0), 0
@@ -32,10 +57,10 @@ def _autocorrelations(points: Points, lags: Array) -> Array:
     return found
 
 
-def memory(series: Sequence[Points]) -> float:
+def memory(series: Sequence[Series]) -> float:
     """The mean lag of the autocovariance of the series' product: 9.5 rows for AR(1) with .9."""
-    lags = np.unique(np.geomspace(1, max(len(series[0]) // 3, 1), 48).round().astype(np.int64))
-    product = np.prod([_autocorrelations(points, lags) for points in series], axis=0)
+    lags = np.unique(np.geomspace(1, max(series[0].length // 3, 1), 48).round().astype(np.int64))
+    product = np.prod([_autocorrelations(one, lags) for one in series], axis=0)
     masses = 2 * product * np.diff(lags, append=lags[-1] + 1)
     return float((masses * lags).sum() / (1 + masses.sum()))
 
@@ -45,12 +70,11 @@ def hidden_memory(remembered: float) -> float:
     return 4 * min(remembered, 1)
 
 
-def warn_if_short(null: Null, rows: int, remembered: float) -> None:
+def note_if_short(null: Null, rows: int, remembered: float) -> list[str]:
     if rows >= ENOUGH_MEMORIES * remembered:
-        return
-    warnings.warn(
-        f"{rows:,} rows are too few for a series that remembers about {remembered:,.0f}, so "
+        return []
+    return [
+        f"{rows:,} {TOO_SHORT} that remembers about {remembered:,.0f}, so "
         f"{type(null).__name__} may reject too often; use a longer series, or remove its trend "
-        "or season, for example by taking differences",
-        stacklevel=2,
-    )
+        "or season, for example by taking differences"
+    ]

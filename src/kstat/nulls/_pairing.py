@@ -73,22 +73,25 @@ def _relabel_bins(
     return resampler, tolerance, {"permuted": "bins", "bins": len(bins.sizes)}
 
 
-def _captured(variable: Centred, features: Array) -> float:
+def captured(variable: Centred, features: Array) -> float:
     """About the share of S that the features explain."""
     squares = features * features
     explained = (squares.sum(axis=0) ** 2).sum() - (squares.sum(axis=1) ** 2).sum()
     return float(explained) / variable.square_sum
 
 
+def feature_count(n: int) -> int:
+    return min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), MAX_FEATURES)
+
+
 def _shuffle_features(left: Centred, right: Centred, rng: Generator) -> Moves:
     n = len(left.offsets)
-    count = min(max(int(math.sqrt(FEATURE_TERMS / n)) // 4 * 4, 8), MAX_FEATURES)
-    a, b = (variable.principal_features(rng)[:, :count] for variable in (left, right))
+    a, b = (variable.principal_features(rng)[:, : feature_count(n)] for variable in (left, right))
     error = 100 * max(rounding(left.points), rounding(right.points))
     tolerance = 2.0**-46 * (a * a).sum() * (b * b).sum()
     tolerance += error * math.sqrt(left.square_sum) * math.sqrt(right.square_sum) / n
     details: dict[str, Any] = {"permuted": "features"}
-    if min(_captured(left, a), _captured(right, b)) < WELL_CAPTURED:
+    if min(captured(left, a), captured(right, b)) < WELL_CAPTURED:
         details["bounded_by_variance"] = True
     return feature_resampler(a / math.sqrt(n * (n - 3)), b), tolerance / (n * (n - 3)), details
 

@@ -24,6 +24,7 @@ class Pools(NamedTuple):
 
     members: Array
     ends: Array
+    lengths: Array | None = None  # for each pool: a member brings this many places along
 
     @staticmethod
     def of(*pools: Array) -> "Pools":
@@ -39,7 +40,7 @@ class Resampler(NamedTuple):
 
     def _run(self, pools: Pools, seeds: Array, threads: int) -> Array:
         members, ends = pools.members.astype(np.int32), pools.ends.astype(np.int64)
-        return self.job.run(members, ends, seeds, threads)
+        return self.job.run(members, ends, seeds, threads, pools.lengths)
 
     def observed(self) -> float:
         """By the same arithmetic as the draws."""
@@ -105,13 +106,14 @@ def _unusual_rows(features: Array) -> tuple[Array, Array]:
     return np.flatnonzero(gaps > 1e-9 * gaps.max()), common
 
 
-def feature_resampler(left: Array, right: Array) -> Resampler:
+def feature_resampler(left: Array, right: Array, pools: Pools | None = None) -> Resampler:
     """Σ (left[i]·left[j])(right[π(i)]·right[π(j)]) over i ≠ j, for at most 16 centred features."""
     n, each = len(left), max(left.shape[1], 4) * max(right.shape[1], 4) / 2
     choices = [(*_unusual_rows(a), a, b) for a, b in ((left, right), (right, left))]
     rare, common, a, b = min(choices, key=lambda choice: len(choice[0]))
-    if not 0 < len(rare) <= SPARSE_SHARE * n:
-        return Resampler(shuffles.FeatureProduct(left, right), Pools.of(np.arange(n)), n * each)
+    if pools or not 0 < len(rare) <= SPARSE_SHARE * n:
+        job: shuffles.Shuffled = shuffles.FeatureProduct(left, right)
+        return Resampler(job, pools or Pools.of(np.arange(n)), n * each)
     order = np.r_[rare, np.delete(np.arange(n), rare)]
     job = shuffles.SparseFeatureProduct(a[rare], common, b[order])
     return Resampler(job, Pools.of(np.arange(n)), len(rare) * each)

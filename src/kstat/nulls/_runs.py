@@ -5,14 +5,12 @@ import math
 
 import numpy as np
 
-from kstat._engine import Points
 from kstat._statistics.mmd import Bins
 from kstat._utils import Array
-from kstat.nulls._bins import permute_bins
-from kstat.nulls._kinds import MAX_BINS, Permutation
-from kstat.nulls._memory import hidden_memory, memory, warn_if_short
-from kstat.nulls._pvalues import Calibration
+from kstat.nulls._kinds import MAX_BINS
+from kstat.nulls._memory import hidden_memory
 from kstat.nulls._series import MIN_BLOCKS, BlockPermutation
+from kstat.nulls._units import Binning
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
 FEWEST_BLOCKS = 5  # two samples then have 126 different splits
@@ -20,11 +18,10 @@ GAP_MEMORIES = 2.0
 PERIOD_MEMORIES = 6.0
 
 
-def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, int]:
+def _choose(remembered: float, sizes: Array, null: BlockPermutation) -> tuple[int, int]:
     if null.length != "auto" and null.gap != "auto":
         return null.length, null.gap
-    shortest, stops = int(sizes.min()), np.cumsum(sizes)
-    remembered = max(memory([points[b - n : b]]) for n, b in zip(sizes, stops, strict=True))
+    shortest = int(sizes.min())
     gap = (
         round(GAP_MEMORIES * remembered + hidden_memory(remembered))
         if null.gap == "auto"
@@ -37,15 +34,14 @@ def _choose(points: Points, sizes: Array, null: BlockPermutation) -> tuple[int, 
     )
     if null.gap == "auto":
         gap = min(gap, int(shortest / count * 0.7))
-    warn_if_short(null, shortest, remembered)
     return max(int((shortest + gap) // count) - gap, 1), gap
 
 
 def plan_runs(
-    points: Points, sizes: Array, null: BlockPermutation
-) -> tuple[Bins, BlockPermutation]:
+    remembered: float, sizes: Array, null: BlockPermutation
+) -> tuple[Binning, BlockPermutation]:
     """Pieces that cover the pooled rows in order: blocks in pool 0, and gaps in pool −1."""
-    length, gap = _choose(points, sizes, null)
+    length, gap = _choose(remembered, sizes, null)
     counts = (sizes + gap) // (length + gap)
     most = MAX_BINS // 2
     if counts.sum() > most and null.length != "auto":
@@ -61,15 +57,6 @@ def plan_runs(
         lengths = np.diff(np.column_stack([starts, starts + length]).ravel())
         pools = -(np.arange(len(lengths)) % 2)
         pieces.append(np.array([np.full(len(lengths), group), lengths, pools])[:, lengths > 0])
-    return Bins(*np.hstack(pieces)), dataclasses.replace(null, length=length, gap=gap)
-
-
-def permute_runs(
-    sums: Array, pieces: Bins, rounding: float, null: BlockPermutation, rng: np.random.Generator
-) -> Calibration:
-    """From [kernel, piece, piece] sums. The rows in the gaps are left out."""
-    kept = pieces.pools == 0
-    runs, moves = Bins(*(column[kept] for column in pieces)), Permutation(null.n_resamples)
-    test = permute_bins(sums[:, kept][:, :, kept], runs, rounding, moves, rng)
-    details = {**test.details, "permuted": "blocks", "tested_statistic": test.observed}
-    return test._replace(null=null, exact_level=False, details=details)
+    bins = Bins(*np.hstack(pieces))
+    of_row = np.arange(len(bins.sizes), dtype=np.int16).repeat(bins.sizes)
+    return Binning(bins, of_row, "blocks", True), dataclasses.replace(null, length=length, gap=gap)

@@ -9,6 +9,7 @@ from kstat._utils import Array, check_count
 from kstat.nulls._kinds import MAX_BINS, Null, check_options
 
 MIN_BLOCKS = 2  # in each sample
+MAX_SERIES = MAX_BINS // 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,8 +113,8 @@ class BlockPermutation(Null):
                 f"{self!r} does not fit {MIN_BLOCKS} blocks in a sample of {sizes.min():,} rows; "
                 "shorten length or gap, or leave them at 'auto'"
             )
-        if len(sizes) > MAX_BINS // 16:
+        if len(sizes) > MAX_SERIES:
             raise ValueError(
-                f"BlockPermutation takes at most {MAX_BINS // 16} samples, not {len(sizes)}; "
+                f"BlockPermutation takes at most {MAX_SERIES} samples, not {len(sizes)}; "
                 "join them, and pass their labels to hsic_test with null='shift'"
             )

@@ -14,7 +14,7 @@ from kstat import _engine
 from kstat._linalg import matmul
 from kstat._statistics.centring import Centred, tie_tolerance
 from kstat._utils import Array, progress_bar
-from kstat.nulls._memory import hidden_memory, memory, warn_if_short
+from kstat.nulls._memory import hidden_memory
 from kstat.nulls._pvalues import Calibration, smallest_pvalue
 from kstat.nulls._series import WildBootstrap
 from kstat.nulls._shift import Pairs
@@ -25,14 +25,12 @@ LENGTH_MEMORIES = 6.0
 SHORTEST, LONGEST = 1 / 128, 1 / 12  # of the series
 
 
-def _length(left: Centred, right: Centred, null: WildBootstrap) -> int:
-    n = len(left.offsets)
-    if null.length != "auto":
-        return max(null.length, math.ceil(n / BINS))
-    remembered = memory([left.points, right.points])
-    warn_if_short(null, n, remembered)
-    wanted = LENGTH_MEMORIES * remembered + hidden_memory(remembered)
-    return math.ceil(min(max(wanted, SHORTEST * n), LONGEST * n))
+def with_length(null: WildBootstrap, n: int, remembered: float) -> WildBootstrap:
+    wanted = min(
+        max(LENGTH_MEMORIES * remembered + hidden_memory(remembered), SHORTEST * n), LONGEST * n
+    )
+    length = wanted if null.length == "auto" else max(null.length, n / BINS)
+    return dataclasses.replace(null, length=math.ceil(length))
 
 
 def _bumps(edges: Array, length: int) -> Array:
@@ -51,12 +49,10 @@ def _quadratic(form: Array, rows: Array) -> Array:
 def wild_bootstrap(
     variables: Sequence[Centred], pairs: Pairs, null: WildBootstrap, rng: np.random.Generator
 ) -> Calibration:
-    """Test the biased HSIC of each pair of `variables`; the first pair sets the length."""
+    """Test the biased HSIC of each pair of `variables`, under a null `with_length`."""
     n = len(variables[0].offsets)
-    length = _length(variables[pairs[0][0]], variables[pairs[0][1]], null)
-    null = dataclasses.replace(null, length=length)
     edges = np.unique(np.arange(BINS + 1) * n // BINS)
-    bumps, centred = _bumps(edges, length), [v.double_centred() for v in variables]
+    bumps, centred = _bumps(edges, int(null.length)), [v.double_centred() for v in variables]
     values, forms = np.empty((len(pairs), 1 + null.n_resamples)), []
     for at, (a, b) in enumerate(pairs):
         product = centred[a] * centred[b]

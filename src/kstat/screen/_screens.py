@@ -1,14 +1,18 @@
 """Read the tables, list the pairs to test, and build the result."""
 
-from collections.abc import Hashable, Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
-from kstat._data import Table, read_samples, read_variables
+from kstat._data import Passed, Table, read_samples, read_variables
 from kstat._utils import progress_bar, require_memory
 from kstat.kernels import Kernel
 from kstat.kernels._choice import split
+from kstat.nulls._copies import Variables, find_copies, first_of_each, note_on_copies
+from kstat.nulls._units import Units, declared_for_samples, declared_for_variables
+from kstat.screen._exchange import Retest
 from kstat.screen._levels import Coder, Column, membership
 from kstat.screen._pairs import Tests, run_tests
 from kstat.screen._result import ScreenResult
@@ -43,6 +47,28 @@ def _without_vectors(tables: Sequence[Table]) -> list[Table]:
     return [table.columns(kept)._replace(notes=(*table.notes, *notes)) for table in tables]
 
 
+def _counting_copies_once(
+    screen: Callable[[Variables, Retest], ScreenResult],
+    tables: Variables,
+    units: Units | None,
+    rng: Any,
+) -> ScreenResult:
+    """The statistics are those of all rows. A copy in another sample stays."""
+    every = [range(samples[0].n_columns) for samples in tables]
+    if units is not None or (sets := find_copies(tables, every)) is None:
+        return screen(tables, Retest(tables, units, rng))
+    starts = np.cumsum([table.n_rows for table in tables[0][:-1]], dtype=np.int64)
+    rows = [first_of_each(own) for own in np.split(sets, starts)]
+    distinct = [[*map(Table.rows, samples, rows)] for samples in tables]
+    found, whole = (
+        screen(distinct, Retest(distinct, None, rng)),
+        screen(tables, Retest([], None, rng)),
+    )
+    notes = (*found.notes, note_on_copies(sets, "the p-values count each once"))
+    sizes = {name: getattr(whole, name) for name in ("statistic", "alignment", "n_rows")}
+    return dataclasses.replace(found, notes=notes, **sizes)
+
+
 def _notes(coders: Sequence[Coder]) -> tuple[str, ...]:
     for coder in coders:
         if coder.n_ignored == coder.tables[0].n_columns:
@@ -51,9 +77,17 @@ def _notes(coders: Sequence[Coder]) -> tuple[str, ...]:
 
 
 def two_sample(
-    x: Any, y: Any, *, kernel: Kernel | None = None, rng: Any = None, nan_policy: str = "raise"
+    x: Any,
+    y: Any,
+    *,
+    kernel: Kernel | None = None,
+    groups: Any = None,
+    strata: Any = None,
+    paired: bool = False,
+    rng: Any = None,
+    nan_policy: str = "raise",
 ) -> ScreenResult:
-    """Test each column for a difference between two samples. Rows must be independent.
+    """Test each column for a difference between two samples.
 
     The statistic is the column's unbiased MMD², to within about 1%. The p-values have an
     approximate level and reach far into the tail. Time and memory are linear in the rows.
@@ -65,8 +99,10 @@ def two_sample(
     kernel
         Fitted on each numeric column by itself; None means `Auto()`. Categorical columns are
         compared by equality, and `Auto(categorical=...)` marks integer-coded ones.
+    groups, strata, paired
+        As for `kstat.mmd_test`. Without them the screen looks at the rows, as that test does.
     rng
-        Accepted as by the other tests. A screen draws nothing.
+        For the resamples that dependent rows need. None means a fixed seed.
     nan_policy
         "raise", "omit" to leave a missing cell out of its own column's test, or "keep" to treat
         missing as a value, so that a column going null shows as a difference.
@@ -78,9 +114,20 @@ def two_sample(
     >>> kstat.screen.two_sample(x, y).significant(0.01).column.tolist()
     [7]
     """
-    samples, _ = read_samples({"x": x, "y": y}, _reading(nan_policy), 2)
-    samples = _without_vectors(samples)
-    coder = Coder(samples, kernel, nan_policy == "keep")
+    passed: list[Passed] = []
+    samples, _ = read_samples({"x": x, "y": y}, _reading(nan_policy), 2, passed=passed)
+    units = declared_for_samples(samples, passed, groups, strata, paired)
+
+    def screen(tables: Variables, retest: Retest) -> ScreenResult:
+        return _two_sample(tables[0], kernel, nan_policy == "keep", retest)
+
+    return _counting_copies_once(screen, [_without_vectors(samples)], units, rng)
+
+
+def _two_sample(
+    samples: Sequence[Table], kernel: Kernel | None, keep_missing: bool, retest: Retest
+) -> ScreenResult:
+    coder = Coder(samples, kernel, keep_missing)
     n_columns, first_rows = samples[0].n_columns, samples[0].n_rows
     labels = membership(first_rows, samples[1].n_rows)
     step = max(HELD_CELLS // len(labels.codes), 1)
@@ -97,15 +144,17 @@ def two_sample(
         np.where(size > 1, size, np.nan) for size in (np.array(in_first), tests.n_rows - in_first)
     )
     weights = 1 / (m * (m - 1)) + 1 / (n * (n - 1)) + 2 / (m * n)
+    sizes = np.array([sample.n_rows for sample in samples])
+    notes = _notes([coder])
     return ScreenResult._from_tails(
-        tests.log_pvalue,
+        retest.two_sample(coder, sizes, tests.log_pvalue),
         statistic=tests.gamma * weights,
         alignment=np.where(np.isnan(weights), np.nan, tests.alignment),
         n_rows=tests.n_rows,
         estimator="unbiased MMD²",
         names=_names(samples[0]),
         other_names=None,
-        notes=_notes([coder]),
+        notes=(*notes, *retest.notes),
         _positions=np.column_stack([np.arange(n_columns), np.zeros(n_columns, np.int64)]),
     )
 
@@ -132,10 +181,12 @@ def independence(
     y: Any = None,
     *,
     kernel: Kernel | tuple[Kernel | None, Kernel | None] | None = None,
+    groups: Any = None,
+    strata: Any = None,
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> ScreenResult:
-    """Test each pair of columns for dependence. Rows must be independent of each other.
+    """Test each pair of columns for dependence.
 
     The statistic is the pair's unbiased HSIC, to within about 1%. The p-values have an
     approximate level and reach far into the tail. Time is linear in the rows and in the pairs.
@@ -149,8 +200,10 @@ def independence(
         varying fastest. Otherwise each pair of columns of `x` is tested once.
     kernel
         As for `two_sample`; or a pair, for `x` and for `y`.
+    groups, strata
+        As for `kstat.hsic_test`. Without them the screen looks at the rows, as that test does.
     rng
-        Accepted as by the other tests. A screen draws nothing.
+        As for `two_sample`.
     nan_policy
         "raise", "omit" to test each pair on the rows that have both cells, or "keep" to treat
         missing as a value.
@@ -164,22 +217,38 @@ def independence(
     ([2], [9])
     """
     named = {"x": x} if y is None else {"x": x, "y": y}
-    tables, _ = read_variables(named, _reading(nan_policy), 4)
-    tables = [_without_vectors([table])[0] for table in tables]
-    p, q = tables[0].n_columns, tables[-1].n_columns
-    if y is None and p < 2:
+    passed: list[Passed] = []
+    tables, _ = read_variables(named, _reading(nan_policy), 4, passed=passed)
+    units = declared_for_variables(passed, groups, strata)
+
+    def screen(variables: Variables, retest: Retest) -> ScreenResult:
+        return _independence(
+            [table for (table,) in variables], kernel, nan_policy == "keep", retest
+        )
+
+    return _counting_copies_once(
+        screen, [_without_vectors([table]) for table in tables], units, rng
+    )
+
+
+def _independence(
+    tables: Sequence[Table], kernel: Any, keep_missing: bool, retest: Retest
+) -> ScreenResult:
+    p, q, alone = tables[0].n_columns, tables[-1].n_columns, len(tables) == 1
+    if alone and p < 2:
         raise ValueError("x has one column, so it has no pairs; pass more columns, or pass y")
-    count = p * (p - 1) // 2 if y is None else p * q
+    count = p * (p - 1) // 2 if alone else p * q
     codes = 4.0 * sum(table.values.size for table in tables)
     require_memory(codes + BYTES_PER_PAIR * count, f"testing {count:,} pairs of columns")
     coders = [
-        Coder([table], one, nan_policy == "keep")
+        Coder([table], one, keep_missing)
         for table, one in zip(tables, split(kernel, tables), strict=True)
     ]
-    left, right = np.triu_indices(p, 1) if y is None else np.divmod(np.arange(count), q)
-    tests = run_tests(_code_all(coders), left, right if y is None else right + p)
+    left, right = np.triu_indices(p, 1) if alone else np.divmod(np.arange(count), q)
+    pairs = _code_all(coders), left, right if alone else right + p
+    tests = run_tests(*pairs)
     return ScreenResult._from_tails(
-        tests.log_pvalue,
+        retest.independence(*pairs, tests.log_pvalue),
         statistic=tests.gamma / np.maximum(tests.n_rows * (tests.n_rows - 3.0), 1),
         alignment=tests.alignment,
         n_rows=tests.n_rows,
@@ -187,6 +256,6 @@ def independence(
         names=_names(tables[0]),
         other_names=_names(tables[-1]),
         _positions=np.column_stack([left, right]),
-        _symmetric=y is None,
-        notes=_notes(coders),
+        _symmetric=alone,
+        notes=(*_notes(coders), *retest.notes),
     )

@@ -18,6 +18,7 @@ from kstat._utils import Array, generator
 from kstat.kernels import Kernel
 from kstat.methods._base import Outcome
 from kstat.methods._exact import Exact, binned_outcome
+from kstat.methods._exchange import compare_samples, relate_variables
 from kstat.nulls import Permutation
 from kstat.nulls._bins import permute_bins
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State, draw_seed
@@ -204,7 +205,7 @@ class IncrementalMMD(_Incremental):
         resolved(now.kernels[0], samples)
         counts, rng = [sample.n_rows for sample in samples], self._rng(rng)
         outcome = self._permute(state["table"], counts, rng) if null == "auto" else None
-        outcome = outcome or Exact()._mmd_test(now.kernels[0], samples, null, rng)
+        outcome = outcome or compare_samples(Exact(), now.kernels[0], samples, None, null, rng)
         return self._verdict(now, outcome, counts, samples)
 
 
@@ -278,5 +279,5 @@ class IncrementalHSIC(_Incremental):
         """
         now, _, variables = self._finished(4)
         resolved_each(now.kernels, variables)
-        outcome = Exact()._hsic_test(now.kernels, variables, null, self._rng(rng))
+        outcome = relate_variables(Exact(), now.kernels, variables, None, null, self._rng(rng))
         return self._verdict(now, outcome, [variables[0].n_rows], variables)
