@@ -84,6 +84,28 @@ cdef void draw_some(void* context, Py_ssize_t task, int slot) noexcept nogil:
     )
 
 
+cdef class Relabelled(Shuffled):
+    """No sum: `run` leaves in found[draw, order[i]] the label of place i."""
+
+    cdef const int32_t[::1] labels
+    cdef readonly int32_t[:, ::1] found
+
+    def __init__(self, labels):
+        self.labels, self.size = labels, len(labels)
+
+    cdef int prepare(self, Py_ssize_t draws, int threads) except -1:
+        self.found = np.empty((draws, self.size), np.int32)
+        return Shuffled.prepare(self, draws, threads)
+
+    cdef void draw(self, Py_ssize_t start, Py_ssize_t stop, int slot) noexcept nogil:
+        cdef const int32_t* order
+        cdef Py_ssize_t at, i
+        for at in range(start, stop):
+            order = self.shuffle(at, slot)
+            for i in range(self.size):
+                self.found[at, order[i]] = self.labels[i]
+
+
 cdef class TableProduct(Shuffled):
     """The sum of weights[i, j] * table[order[i], order[j]] over i <= j < ends[i]."""
 

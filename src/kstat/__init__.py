@@ -9,7 +9,7 @@ import typing as _typing
 from kstat import _released as _released
 from kstat import gram, kernels, methods, nulls
 from kstat._engine import __version__, show_config
-from kstat._result import TestResult
+from kstat._result import Finding, TestResult
 from kstat._utils.options import options
 from kstat.conditional import conditional_hsic, conditional_test
 from kstat.independence import cka, hsic, hsic_test
@@ -31,6 +31,7 @@ else:  # hidden from type checkers, which would otherwise accept any name
 
 
 __all__ = [
+    "Finding",
     "TestResult",
     "__version__",
     "cka",

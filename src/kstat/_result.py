@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,45 @@ import numpy as np
 from kstat._statistics.intervals import ConfidenceInterval, Spread, normal_interval
 from kstat._utils import Array
 
+SHOWN_FINDINGS = 3
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
+    if isinstance(value, Finding):
+        return _plain(vars(value))
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
         return [_plain(item) for item in value]
     return value if isinstance(value, (str, int, float, type(None))) else repr(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One thing that a default test found. Printing it gives `text`.
+
+    Attributes
+    ----------
+    view
+        "joint", "column", "tail", "category", "relation", "pair", "linear" or "detail".
+    columns
+        Their names, or their positions if they have none.
+    pvalue
+        Its own, already multiplied for all that the test tried. It is approximate: it ranks the
+        findings, and the result's `pvalue` decides.
+    text
+        What was found, in plain words.
+    """
+
+    view: str
+    columns: tuple[Hashable, ...]
+    pvalue: float
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,6 +86,9 @@ class TestResult:
         The parts of that error, where they are known; `confidence_interval` reads them.
     details
         Facts particular to the method and null, such as what was permuted.
+    findings
+        What the default kernel's views found and where, strongest first; see `Finding`. It is
+        empty if `pvalue` is above .05, or if one kernel was tested.
     notes
         What kstat noticed, in plain words, such as columns that it ignored.
     """
@@ -76,6 +109,7 @@ class TestResult:
     standard_error: float | None = None
     spread: Spread | None = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -86,7 +120,7 @@ class TestResult:
         """An approximate interval (low, high) for the true value of `statistic`, under `kernel`.
 
         With many rows every difference is significant; this says how large it is. Neither limit
-        is negative. It needs independent rows, and at least four in each sample.
+        is negative. It needs at least four independent rows, groups or runs in each sample.
 
         Examples
         --------
@@ -108,7 +142,7 @@ class TestResult:
         if self.standard_error is None:
             raise ValueError(
                 f"this {self.estimator} has no standard error, so no interval; mmd_test gives one "
-                "for independent rows, if each sample has at least four"
+                "if each sample has at least four rows or groups, unpaired and without strata"
             )
         return normal_interval(self.statistic, self.standard_error, tail)
 
@@ -138,5 +172,8 @@ class TestResult:
             "rows": " + ".join(f"{size:,}" for size in self.sample_sizes)
             + f" ({self.n_omitted:,} omitted)" * bool(self.n_omitted),
         }
-        shown = [*lines.items(), *(("note", note) for note in self.notes)]
+        found = [f"{one.text} (p ≈ {one.pvalue:.1g})" for one in self.findings[:SHOWN_FINDINGS]]
+        found += [f"and {len(self.findings) - len(found)} more"] * (len(self.findings) > len(found))
+        shown = [*lines.items(), *(("found", text) for text in found)]
+        shown += [("note", note) for note in self.notes]
         return "TestResult(\n" + "".join(f"  {k:<9} {v}\n" for k, v in shown) + ")"

@@ -16,7 +16,7 @@ from kstat.kernels._choice import (
 )
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
-from kstat.methods._exchange import relate_variables
+from kstat.methods._variables import relate_variables
 from kstat.nulls._units import declared_for_variables
 
 Searched = Kernel | Literal["adaptive"] | None
@@ -160,6 +160,6 @@ def hsic_test(
     units = declared_for_variables(passed, groups, strata)
     fitted = fit_each(kernel, variables, aggregates=True)
     variables = resolved_each(fitted, variables)
-    outcome = relate_variables(chosen, fitted, variables, units, null, rng)
+    outcome = relate_variables(chosen, fitted, variables, units, null, rng, views=kernel is None)
     notes = notes_on(fitted, variables) + outcome.explain_nothing(fitted, variables)
     return outcome.result(fitted, [variables[0].n_rows], omitted, notes)

@@ -1,6 +1,7 @@
 """Are several variables jointly independent? The d-variable HSIC (dHSIC)."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,13 +14,22 @@ from kstat._result import TestResult
 from kstat._statistics.hsic import exact_dhsic
 from kstat._statistics.precision import resolved_each
 from kstat._utils import generator
+from kstat._views.variables import Features, Rows, as_asked, finer, joint_view, pairs_view
 from kstat.kernels import Kernel
+from kstat.kernels._auto import layout_of
 from kstat.kernels._choice import KernelChoice, columns_each_reads, embed_each, fit_each, notes_on
 from kstat.methods import Method
 from kstat.methods._base import Kernels, Outcome, Tables
 from kstat.methods._choice import choose_method
 from kstat.methods._exact import Exact
-from kstat.methods._exchange import relate_in_order, without_copies
+from kstat.methods._exchange import doubting_rejections, is_auto, named_among
+from kstat.methods._variables import (
+    SERIES_NULLS,
+    noting_views,
+    relate_in_order,
+    searches_views,
+    without_copies,
+)
 from kstat.nulls import Gamma, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._order import Look, is_shared
@@ -27,6 +37,7 @@ from kstat.nulls._pairing import ALL_ROWS, MAX_ROWS, permute_jointly
 from kstat.nulls._pvalues import Calibration, clamped, fisher_log_pvalue
 
 MAX_VARIABLES = 100
+SHARES = {"chain": 0.4, "pairs": 0.45, "shuffled": 0.15}  # of the level
 PERMUTED_VARIABLES = 10  # with more, each row's pairing with itself swamps dHSIC
 STATISTIC_ROWS = 50_000  # a test that is not exact reports the statistic of this many
 
@@ -61,8 +72,7 @@ def _permute_all(
 
 def _look_independent(kernels: Kernels, variables: Tables) -> bool:
     looks = (Look.at([t], k._columns_read(t)) for k, t in zip(kernels, variables, strict=True))
-    strongest = sorted(look.evidence for look in looks)[-2:]
-    return not is_shared(*strongest) and not without_copies(kernels, variables)[1]
+    return not is_shared(*sorted(look.evidence for look in looks)[-2:])
 
 
 def _chain(
@@ -72,32 +82,55 @@ def _chain(
 
     Under the null each p-value is valid given the earlier variables, which fix the earlier ones.
     """
-    steps, every = [], variables
-    variables, notes = without_copies(kernels, variables) if null == "auto" else (variables, [])
+    steps = []
     for k in range(1, len(variables)):
         earlier = _SideBySide(kernels[:k], variables[:k])
         both = [earlier if k > 1 else kernels[0], kernels[k]]
         pair = [earlier.table() if k > 1 else variables[0], variables[k]]
-        if null == "auto":
+        if is_auto(null):
             steps.append(relate_in_order(method, both, pair, rng))
         else:
             steps.append(method._for_variables(both, pair)._hsic_test(both, pair, null, rng))
-    variables = every
-    if (n := variables[0].n_rows) > STATISTIC_ROWS and not isinstance(method, Exact):
-        rows = np.sort(rng.choice(n, STATISTIC_ROWS, replace=False))
-        variables = [variable.rows(rows) for variable in variables]
-
-    notes += next((step.notes for step in steps if step.notes), ())
-    tests, statistic = [s.calibration for s in steps], exact_dhsic(embed_each(kernels, variables))
+    tests = [step.calibration for step in steps]
     log_pvalue, nulls = fisher_log_pvalue(tests), tuple(test.null for test in tests)
     used, exact = nulls[0] if len(set(nulls)) == 1 else "auto", all(t.exact_level for t in tests)
-    details = {
-        "statistic_rows": variables[0].n_rows,
-        "step_pvalues": tuple(test.pvalue for test in tests),
-        "step_nulls": nulls,
-    }
-    test = Calibration(statistic, clamped(log_pvalue), log_pvalue, used, exact, None, details)
-    return Outcome(steps[-1].method, "biased dHSIC", statistic, test).noting(*notes)
+    details = {"step_pvalues": tuple(test.pvalue for test in tests), "step_nulls": nulls}
+    test = Calibration(math.nan, clamped(log_pvalue), log_pvalue, used, exact, None, details)
+    notes = next((step.notes for step in steps if step.notes), ())
+    return Outcome(steps[-1].method, "biased dHSIC", math.nan, test, notes=notes)
+
+
+def _search(
+    method: Method,
+    kernels: Kernels,
+    variables: Tables,
+    null: Any,
+    shuffles: bool,
+    views: bool,
+    rng: Generator,
+) -> Outcome:
+    """The chain; dHSIC itself if it `shuffles`; and with `views` all pairs of columns."""
+    named = named_among(null, [Permutation])
+    more = finer(named, SHARES["shuffled"]) if views else named
+    shuffled = _permute_all(kernels, variables, more, rng) if shuffles else None
+    if shuffled and named and not views:
+        return shuffled
+    outcome = _chain(method, kernels, variables, more or (Permutation() if shuffles else null), rng)
+    test, parts = outcome.calibration, {"chain": joint_view(outcome.calibration, variables)}
+    if shuffled:
+        parts["shuffled"] = joint_view(shuffled.calibration, variables)
+        outcome = shuffled._replace(details=test.details)
+    if views and (features := Features.of([*map(layout_of, kernels)], variables, None, rng)):
+        is_series = any(isinstance(step, SERIES_NULLS) for step in test.details["step_nulls"])
+        exact = (named or Permutation()) if test.exact_level else None
+        rows = Rows(None, exact, None if is_auto(null) and not is_series else is_series)
+        parts["pairs"] = pairs_view(features, rows, SHARES["pairs"], rng)
+    if len(parts) == 1:
+        return outcome._replace(calibration=as_asked(test, named))
+    outcome = outcome._replace(calibration=as_asked(outcome.calibration, named))
+    total = sum(SHARES[name] for name in parts)
+    found = noting_views(outcome, [(view, SHARES[name] / total) for name, view in parts.items()])
+    return found if views else found._replace(findings=())
 
 
 def _read(
@@ -150,10 +183,11 @@ def dhsic_test(
 ) -> TestResult:
     """Test whether variables are jointly independent.
 
-    Up to 256 rows and 10 variables, dHSIC is recomputed with each variable shuffled separately,
-    and the level is exact. Beyond that each variable gets an `hsic_test` against all those before
-    it. Those tests are independent under the null, so Fisher's method combines them;
-    `result.details` then lists their "step_pvalues" and "step_nulls".
+    Each variable gets an `hsic_test` against all those before it. Those tests are independent under
+    the null, so Fisher's method combines them; `result.details` lists their "step_pvalues" and
+    "step_nulls". The default kernel also searches all pairs of columns, and `result.findings` names
+    them. Up to 256 rows and 10 variables, dHSIC is recomputed too, with each variable shuffled
+    separately, and the level is exact. These parts share the level.
 
     Parameters
     ----------
@@ -179,15 +213,19 @@ def dhsic_test(
     tables, omitted = _read(variables, kernel, nan_policy, 4)
     fitted, n = fit_each(kernel, tables), tables[0].n_rows
     tables = resolved_each(fitted, tables)
-    small = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
-    small &= method in ("auto", "exact")
-    if (
-        small
-        and isinstance(named, Permutation | None)
-        and (named or _look_independent(fitted, tables))
-    ):
-        outcome = _permute_all(fitted, tables, named, rng)
-    else:
-        outcome = _chain(chosen, fitted, tables, null, rng)
+    distinct, notes = without_copies(fitted, tables) if named is None else (tables, [])
+    shuffles = n <= (MAX_ROWS if named else ALL_ROWS) and len(tables) <= PERMUTED_VARIABLES
+    shuffles &= method in ("auto", "exact") and isinstance(named, Permutation | None)
+    shuffles = shuffles and (named is not None or _look_independent(fitted, distinct))
+    views = kernel is None and method in ("auto", "exact") and searches_views(null)
+    outcome = _search(chosen, fitted, distinct, null, shuffles, views, rng)
+    if notes or not shuffles:
+        some = tables
+        if n > STATISTIC_ROWS and not isinstance(chosen, Exact):
+            rows = np.sort(rng.choice(n, STATISTIC_ROWS, replace=False))
+            some = [table.rows(rows) for table in tables]
+        details = {**outcome.details, "statistic_rows": some[0].n_rows}
+        outcome = outcome._replace(statistic=exact_dhsic(embed_each(fitted, some)), details=details)
+    outcome = doubting_rejections(outcome).noting(*notes)
     notes = notes_on(fitted, tables) + outcome.explain_nothing(fitted, tables)
     return outcome.result(fitted, [n], omitted, notes)

@@ -10,7 +10,7 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import columns_read, fit_kernel, notes_on
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
-from kstat.methods._exchange import compare_samples
+from kstat.methods._samples import Comparison
 from kstat.nulls._units import declared_for_samples
 
 
@@ -119,6 +119,6 @@ def mmd_test(
     units = declared_for_samples(samples, passed, groups, strata, paired)
     fitted = fit_kernel(kernel, samples, aggregates=True)
     samples = resolved(fitted, samples)
-    outcome = compare_samples(chosen, fitted, samples, units, null, rng)
+    outcome = Comparison(chosen, fitted, samples, rng, views=kernel is None).run(units, null)
     notes = notes_on([fitted], samples) + outcome.explain_nothing([fitted], samples)
     return outcome.result([fitted], [sample.n_rows for sample in samples], omitted, notes)

@@ -16,7 +16,7 @@ from kstat._statistics.spectrum import Spectrum
 from kstat.kernels import Gaussian
 from kstat.nulls._bins import plan_bins
 from kstat.nulls._limit import permutation_deviation, permutation_skewness
-from kstat.nulls._resample import feature_resampler, table_resampler
+from kstat.nulls._resample import draw_seeds, feature_resampler, table_resampler
 from kstat.nulls._tail import chi2_log_tail, gamma_log_tail
 from kstat.reference._statistics import u_centre
 
@@ -103,7 +103,7 @@ def test_feature_draws_are_the_dense_sum(g):
     possible = np.array([(a * b[np.ix_(p, p)]).sum() for p in itertools.permutations(range(5))])
     resampler = feature_resampler(left, right)
     assert resampler.observed() == pytest.approx(possible[0])
-    assert np.abs(resampler.draw(200, g)[:, None] - possible).min(axis=1).max() < 1e-10
+    assert np.abs(resampler.draw(draw_seeds(200, g))[:, None] - possible).min(axis=1).max() < 1e-10
 
 
 @given(
@@ -137,6 +137,6 @@ def test_sparse_feature_draws_are_uniform_over_the_dense_sums(g):
     for resampler in (feature_resampler(left, right), feature_resampler(right, left)):
         assert isinstance(resampler.job, shuffles.SparseFeatureProduct)
         assert resampler.observed() == pytest.approx((a * b).sum())
-        gaps = np.abs(resampler.draw(5600, g)[:, None] - possible)
+        gaps = np.abs(resampler.draw(draw_seeds(5600, g))[:, None] - possible)
         assert gaps.min(axis=1).max() < 1e-10
         assert stats.chisquare(np.bincount(gaps.argmin(axis=1), minlength=56)).pvalue > 1e-4

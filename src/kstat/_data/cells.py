@@ -11,12 +11,14 @@ from kstat._data.sameness import label_codes
 from kstat._utils import Array, chunks, require_memory
 
 CHECKED_ROWS = 100_000
+SPELT_LABELS = 2**16
 LISTED_ROWS = 2**17  # turned into Python objects at a time, so that Ctrl-C is heard
 
 
 class Column(NamedTuple):
     values: Array  # 2-D for vectors
     is_categorical: bool = False
+    codes: dict[Any, float] | None = None  # of its labels, unless they are very many
 
 
 def refuse_type(where: str, kind: object) -> TypeError:
@@ -58,7 +60,7 @@ class IntegerCheck:
         self._seen[column] = distinct
 
 
-def encode_labels(cells: list[Any]) -> Array:
+def read_categories(cells: list[Any]) -> Column:
     codes: dict[Any, float] = {None: np.nan}
     encoded = np.empty(len(cells))
     for rows in chunks(len(cells), LISTED_ROWS):
@@ -66,7 +68,11 @@ def encode_labels(cells: list[Any]) -> Array:
         new = set(some).difference(codes)
         codes.update(zip(new, label_codes(new), strict=True))
         encoded[rows] = np.fromiter(map(codes.__getitem__, some), np.float64, len(some))
-    return encoded
+    return Column(encoded, True, codes if len(codes) <= SPELT_LABELS else None)
+
+
+def encode_labels(cells: list[Any]) -> Array:
+    return read_categories(cells).values
 
 
 def listed(column: Any) -> list[Any]:
@@ -125,7 +131,7 @@ def read_cells(cells: list[Any], where: str, check: Callable[[Array], None]) -> 
         if not issubclass(kind, (str, bytes, *numeric)) and kind.__name__ != "NAType":
             raise refuse_type(where, f"{kind.__name__} values")
     if kinds and all(issubclass(kind, (str, bytes)) for kind in kinds):
-        return Column(encode_labels(cells), True)
+        return read_categories(cells)
     absent = {kind for kind in kinds if kind.__name__ == "NAType"}
     cells = [None if type(cell) in absent or cell != cell else cell for cell in cells]
     text = next((row for row, cell in enumerate(cells) if isinstance(cell, (str, bytes))), None)
@@ -140,7 +146,7 @@ def read_cells(cells: list[Any], where: str, check: Callable[[Array], None]) -> 
             f"{where} mixes numbers with text, such as {cells[text]!r} in row {text}; "
             "make it all numbers or all strings"
         )
-    return Column(encode_labels(cells), True)
+    return read_categories(cells)
 
 
 def read_series(series: Any, where: str, check: Callable[[Array], None]) -> Column:
@@ -168,5 +174,5 @@ def read_series(series: Any, where: str, check: Callable[[Array], None]) -> Colu
     for row in np.flatnonzero(series.is_null().to_numpy()):
         cells[row] = None
     if dtype in (nw.Categorical, nw.Enum) and any(cell is not None for cell in cells):
-        return Column(encode_labels(cells), True)
+        return read_categories(cells)
     return read_cells(cells, where, check)

@@ -35,6 +35,10 @@ def _float_type(types: Iterable[np.dtype[Any]]) -> type:
     return np.float32 if single else np.float64
 
 
+def _spell(known: Sequence[Mapping[Any, float]], code: float) -> Any:
+    return next((label for codes in known for label, own in codes.items() if own == code), None)
+
+
 def _assemble(
     columns: Sequence[Column], label: str, names: Sequence[Hashable] | None = None
 ) -> Table:
@@ -50,7 +54,9 @@ def _assemble(
     )
     each = names and tuple(name for name, n in zip(names, widths, strict=True) for _ in range(n))
     coded = tuple(starts[k] for k, column in enumerate(columns) if column.is_categorical)
-    return Table(values, label, tuple(each) if each else None, coded, vectors=vectors)
+    known = [column.codes for column in columns if column.codes]
+    spell = functools.partial(_spell, known) if known else None
+    return Table(values, label, tuple(each) if each else None, coded, vectors=vectors, spell=spell)
 
 
 def table_of_columns(

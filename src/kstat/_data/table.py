@@ -33,6 +33,7 @@ class Table(NamedTuple):
     vectors: tuple[tuple[int, int], ...] = ()  # the start and stop of each column of vectors
     notes: tuple[str, ...] = ()  # on what reading left out
     needs_double: bool = False  # float32 arithmetic would decide the result
+    spell: Callable[[float], Any] | None = None  # the label of a code, or None
 
     @property
     def n_rows(self) -> int:

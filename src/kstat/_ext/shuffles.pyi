@@ -11,6 +11,10 @@ class Shuffled:
         lengths: Array | None = None,
     ) -> Array: ...
 
+class Relabelled(Shuffled):
+    found: Array
+    def __init__(self, labels: Array) -> None: ...
+
 class TableProduct(Shuffled):
     def __init__(self, table: Array, weights: Array, ends: Array) -> None: ...
 

@@ -68,6 +68,8 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--kernel", type=kernel, help=f"{', '.join(KERNELS)}; gaussian:2.5 sets a bandwidth")
     add("--method", default="auto", help="auto (default), exact, nystrom, block or linear")
     add("--null", default="auto", help="auto (default), permutation, spectral, ...")
+    add("--groups", metavar="COLUMN", help="labels of rows that belong together, such as subjects")
+    add("--strata", metavar="COLUMN", help="labels within which rows are compared")
     add("--threads", type=int, metavar="N", help="default: all that are available")
 
     add = parser.add_argument_group("the output").add_argument
@@ -100,7 +102,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="kstat", description="Kernel hypothesis tests on files.", epilog=EPILOG
     )
     parser.add_argument("--version", action="version", version=f"kstat {kstat.__version__}")
-    parser.set_defaults(second=None, by=None)
+    parser.set_defaults(second=None, by=None, paired=False)
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, question: str, file: str) -> argparse.ArgumentParser:
@@ -111,6 +113,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     samples = command("two-sample", "Do the samples come from one distribution?", "A")
     samples.add_argument("second", metavar="B", nargs="?", help="another, with the same columns")
     samples.add_argument("--by", metavar="COLUMN", help="split A into a sample for each label")
+    samples.add_argument(
+        "--paired", action="store_true", help="row i of each sample is one subject"
+    )
     _add_columns(samples, "--columns", "the columns to compare (default: all)")
     _add_shared(samples)
 
@@ -130,5 +135,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("two-sample takes two files, or one and --by COLUMN; independence takes one")
     if any(len(getattr(arguments, name) or ()) > len(paths) for name in PER_FILE):
         parser.error(f"pass each of --{', --'.join(PER_FILE)} once, or once for each file")
+    if getattr(arguments, "given", None) and (arguments.groups or arguments.strata):
+        parser.error("--given takes neither --groups nor --strata; add strata to --given")
     arguments.files = [_file_options(arguments, paths, k) for k in range(len(paths))]
     return arguments

@@ -3,6 +3,7 @@
 `parts` are the same column in each file.
 """
 
+import functools
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -117,6 +118,13 @@ def _count_missing(column: Column, policy: str) -> int:
     return int(missing.sum())
 
 
+def _spell(columns: Sequence[Column], code: float) -> str | None:
+    for column in columns:
+        if (rows := column.values == code).any():
+            return str(column.file.cells(column.position)[rows.argmax()]).strip()
+    return None
+
+
 class Columns:
     """Reads the same columns, given by their positions, from one file or two."""
 
@@ -165,4 +173,5 @@ class Columns:
         if isinstance(file := columns[0].file, NpyFile):
             return Table(file.matrix([c.position for c in columns]), label, tuple(names), coded)
         arrays = {name: column.values for name, column in zip(names, columns, strict=True)}
-        return table_of_columns(arrays, label, [names[k] for k in coded])
+        table = table_of_columns(arrays, label, [names[k] for k in coded])
+        return table._replace(spell=functools.partial(_spell, [columns[k] for k in coded]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import kstat
-from kstat._data.table import Table
+from kstat._utils import Array
 from kstat.cli._cells import Reading
 from kstat.cli._columns import Columns
 from kstat.cli._files import Column, File, NpyFile
@@ -18,6 +18,8 @@ from kstat.cli._text import TextFile
 from kstat.cli._typed import JsonFile, ParquetFile
 
 UNREADABLE = ".xlsx .xls .ods .npz .pkl .feather .arrow .h5 .zip .bz2 .xz .zst"
+# IDs that differ in letter case may well be different subjects.
+READINGS = {"by": Reading.LABEL, "groups": Reading.EXACT_LABEL, "strata": Reading.LABEL}
 ALIGNMENT_ROWS = 20_000  # exact CKA is quadratic in the rows
 
 
@@ -40,7 +42,7 @@ def _choices(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, A
     return shared | {"method": arguments.method, "null": arguments.null}, screening
 
 
-def _split(table: Table, by: Column) -> list[Table]:
+def _split(by: Column) -> dict[str, Array]:
     """The rows with each label. Those without one are a sample only if missing is a value."""
     codes, firsts, groups, sizes = np.unique(by.values, True, True, True)
     kept = np.flatnonzero(~np.isnan(codes) | (by.file.options.nan_policy == "keep"))
@@ -50,51 +52,81 @@ def _split(table: Table, by: Column) -> list[Table]:
         raise ValueError(f"{by.first(groups == lone[0])}, but a sample needs more than that row")
     labels = [str(cell).strip() or "(missing)" for cell in by.file.cells(by.position)[firsts]]
     rows = np.split(np.argsort(groups, kind="stable"), sizes.cumsum())
-    samples = [table.rows(rows[k])._replace(label=labels[k]) for k in kept]
-    return sorted(samples, key=lambda sample: sample.label.casefold())
+    return {labels[k]: rows[k] for k in sorted(kept, key=lambda k: labels[k].casefold())}
 
 
-def _compared(files: Sequence[File], arguments: argparse.Namespace) -> Columns:
-    """The columns of two samples, with that of --by last."""
+def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, int]:
+    """The position of the column that each of --by, --groups and --strata names."""
+    roles: dict[str, int] = {}
+    for role in ("by", "groups", "strata"):
+        if (name := getattr(arguments, role)) is not None:
+            if len(found := names.choose([name])) != 1:
+                raise ValueError(f"--{role} takes one column, but {name!r} names {len(found)}")
+            if found[0] in roles.values():
+                raise ValueError(f"{name!r} can be only one of --by, --groups and --strata")
+            roles[role] = found[0]
+    return roles
+
+
+def _unit_labels(column: Column) -> Array:
+    if (missing := np.isnan(column.values)).any():
+        raise ValueError(f"{column.first(missing)}, but every row needs its group or stratum")
+    return column.values
+
+
+def _compared(files: Sequence[File], arguments: argparse.Namespace) -> tuple[Columns, list[str]]:
+    """The columns of the samples, and the roles of the last ones."""
     finders, chosen = [Names(file) for file in files], []
-    by = [] if arguments.by is None else finders[0].choose([arguments.by])
-    if arguments.by is not None and len(by) != 1:
-        raise ValueError(f"--by takes one column, but {arguments.by!r} names {len(by)}")
-    for names, excluded in zip(finders, in_either(finders, arguments.exclude), strict=True):
+    roles = [_roles(names, arguments) for names in finders]
+    for names, own, excluded in zip(
+        finders, roles, in_either(finders, arguments.exclude), strict=True
+    ):
         wanted = names.choose(arguments.columns) if arguments.columns else names.all
-        if not (kept := [k for k in wanted if k not in excluded and k not in by]):
+        if not (kept := [k for k in wanted if k not in excluded and k not in own.values()]):
             raise ValueError(f"no column of {names.file.path} is left to compare")
-        chosen.append(names.distinct(kept) + by)
+        chosen.append(names.distinct(kept))
     if len(files) == 2:
         chosen[1] = matched_order(finders, chosen)
     marked = in_either(finders, arguments.categorical)
-    readings = [Reading.LABEL if k in by else Reading.VALUE for k in chosen[0]]
+    readings = [Reading.VALUE] * len(chosen[0]) + [READINGS[role] for role in roles[0]]
+    chosen = [[*kept, *own.values()] for kept, own in zip(chosen, roles, strict=True)]
     for at, (j, k) in enumerate(zip(chosen[0], chosen[-1], strict=True)):
         if j in marked[0] or k in marked[-1]:
             readings[at] = Reading.EXACT_LABEL
-    return Columns(files, chosen, readings)
+    return Columns(files, chosen, readings), list(roles[0])
 
 
 def two_sample(files: Sequence[File], arguments: argparse.Namespace) -> Report:
-    columns, (choices, screening) = _compared(files, arguments), _choices(arguments)
+    (columns, roles), (choices, screening) = _compared(files, arguments), _choices(arguments)
     names = list(columns.parts)
-    by = None if arguments.by is None else names.pop()
+    named = {role: names.pop() for role in reversed(roles)}
     tables = [columns.table(names, str(file.path), k) for k, file in enumerate(files)]
-    samples = tables if by is None else _split(tables[0], columns.parts[by][0])
-    result, screen = kstat.mmd_test(*samples, **choices), None
+    samples, by = tables, named.pop("by", None)
+    whole = {role: [*map(_unit_labels, columns.parts[name])] for role, name in named.items()}
+    units: dict[str, Any] = whole | {"paired": arguments.paired}
+    if by is not None:
+        parts = _split(columns.parts[by][0])
+        samples = [tables[0].rows(rows)._replace(label=label) for label, rows in parts.items()]
+        units |= {role: [own[0][rows] for rows in parts.values()] for role, own in whole.items()}
+    result, screen = kstat.mmd_test(*samples, **choices | units), None
     if arguments.top and len(names) > 1 and columns.can_screen(names):
         if by is None or len(samples) == 2:
-            screen = kstat.screen.two_sample(*samples, **screening)
-        else:  # a column differs between the samples if it depends on their label
-            screening["kernel"] = screening["kernel"], None
+            screen = kstat.screen.two_sample(*samples, **screening | units)
+        elif not (arguments.paired or "groups" in whole):
+            # A column differs between the samples if it depends on their label.
+            screening |= {
+                "kernel": (screening["kernel"], None),
+                "strata": whole.get("strata", [None])[0],
+            }
             screen = kstat.screen.independence(tables[0], columns.table([by], by), **screening)
     labels = [sample.label for sample in samples]
-    return Report(arguments, columns, {"columns": names}, result, screen, samples=labels)
+    return Report(arguments, columns, {"columns": names}, result, screen, samples=labels, by=by)
 
 
 def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report:
     names, (choices, screening) = Names(files[0]), _choices(arguments)
-    excluded, marked = set(names.choose(arguments.exclude)), names.choose(arguments.categorical)
+    roles, marked = _roles(names, arguments), names.choose(arguments.categorical)
+    excluded = {*names.choose(arguments.exclude), *roles.values()}
     variables: dict[str, list[str]] = {}
     used: list[int] = []
     for role in ("x", "y", "given")[: 3 if arguments.given else 2]:
@@ -105,13 +137,18 @@ def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report
         variables[role] = [names.file.names[k] for k in names.distinct(own)]
         used += own
     readings = [Reading.EXACT_LABEL if k in marked else Reading.VALUE for k in used]
-    columns = Columns(files, [used], readings)
+    columns = Columns(
+        files, [[*used, *roles.values()]], readings + [READINGS[role] for role in roles]
+    )
     tables = [columns.table(own, f"--{role}") for role, own in variables.items()]
     if arguments.given:  # the alignment and the screen would mislead, as they ignore what is given
         return Report(arguments, columns, variables, kstat.conditional_test(*tables, **choices))
-    result, screen = kstat.hsic_test(*tables, **choices), None
+    units: dict[str, Any] = {
+        role: _unit_labels(columns.parts[names.file.names[k]][0]) for role, k in roles.items()
+    }
+    result, screen = kstat.hsic_test(*tables, **choices | units), None
     if arguments.top and all(map(columns.can_screen, variables.values())):
-        screen = kstat.screen.independence(*tables, **screening)
+        screen = kstat.screen.independence(*tables, **screening | units)
     n_rows, g = tables[0].n_rows, np.random.default_rng(arguments.seed)
     rows = np.sort(g.choice(n_rows, min(n_rows, ALIGNMENT_ROWS), replace=False))
     alignment = kstat.cka(*(t.rows(rows) for t in tables), **screening | {"kernel": result.kernel})

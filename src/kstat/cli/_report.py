@@ -25,6 +25,7 @@ class Report(NamedTuple):
     screen: ScreenResult | None = None
     alignment: float | None = None  # HSIC on a scale up to 1
     samples: Sequence[str] = ()  # the files, or the labels of --by
+    by: str | None = None
 
     @property
     def rejected(self) -> bool:
@@ -39,12 +40,14 @@ class Report(NamedTuple):
 
     def _n_omitted(self) -> int:
         """Rows without a label for --by never reach the library."""
-        by = list(self.columns.parts)[-1] if self.arguments.by else ""
         omits = self.arguments.nan_policy == "omit"
-        return self.result.n_omitted + omits * self.columns.missing.get(by, 0)
+        return self.result.n_omitted + omits * self.columns.missing.get(self.by or "", 0)
 
     def _notes(self) -> list[str]:
-        notes = [*self.columns.notes, *self.result.notes]
+        own = (
+            note.replace("null='permutation'", "--null permutation") for note in self.result.notes
+        )
+        notes = [*self.columns.notes, *own]
         notes += () if self.screen is None else self.screen.notes
         if len(self.arguments.files) > len(self.arguments.encoding or ()) > 0:
             notes.append("--encoding held for both files; if they differ, pass it once for each")
@@ -131,6 +134,8 @@ class Report(NamedTuple):
         return ["", *(f"{name:<{width}}  {size:>9}  {pvalue:>10}" for name, size, pvalue in rows)]
 
     def text(self) -> str:
-        facts = [*self._facts().items(), *(("note", note) for note in self._notes())]
+        found = self.result.findings[: self.arguments.top] if self.rejected else ()
+        facts = [*self._facts().items(), *(("found", one.text) for one in found)]
+        facts += [("note", note) for note in self._notes()]
         lines = [self._verdict(), *(f"  {label:<8} {fact}" for label, fact in facts)]
         return "\n".join(lines if self.screen is None else lines + self._table())

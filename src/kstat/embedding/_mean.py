@@ -25,7 +25,7 @@ def own_copy(table: Table, dtype: Any = None) -> Table:
     """The table, safe from later changes to the user's array."""
     values = table.floats()
     require_memory(8.0 * values.size, f"a copy of {table.label}")
-    return table._replace(values=np.array(values, dtype, order="C"))
+    return table._replace(values=np.array(values, dtype, order="C"), spell=None)
 
 
 def one_column(table: Table) -> Array:

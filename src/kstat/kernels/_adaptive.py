@@ -7,7 +7,7 @@ scales at which clustered data has no pairs. Nothing here sees labels, so permut
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from kstat import _engine
 from kstat._data import Table
 from kstat._utils import Array
 from kstat.kernels._aggregate import Aggregate
-from kstat.kernels._auto import Auto
+from kstat.kernels._auto import Auto, layout_of
 from kstat.kernels._base import Kernel
+from kstat.kernels._layout import Layout
 from kstat.kernels._rows import fitting_rows
 from kstat.kernels._scores import Scores
 
@@ -69,21 +70,20 @@ def _bandwidths(squared_distances: Array, reaches: Array) -> Array:
     return np.exp(np.interp(np.log(reaches), np.log(means), log_variances) / 2)
 
 
-def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
-    """For the pooled samples, or for one of two `paired` variables."""
-    default = Auto()._fit(tables)
-    assert isinstance(default, Auto) and default.layout is not None  # noqa: PT018
-    layout, sample = default.layout, fitting_rows(tables)
+def fine_kernels(layout: Layout, rows: Callable[[Layout], Table], reaches: Array) -> list[Kernel]:
+    """With bandwidths from a few rows(layout). None if those show only one distance."""
     if layout.scores is not None:
         layout = dataclasses.replace(layout, scores=_straighten(layout.scores))
-    sample = sample._replace(values=sample.floats())
-    pairs = _engine.positive_pairs(
-        layout.squared_distances(layout.typical_rows(sample)).astype(np.float64)
-    )
+    pairs = _engine.positive_pairs(layout.squared_distances(rows(layout)).astype(np.float64))
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
-        return Aggregate(default)  # with one distance, all bandwidths make the same test
+        return []
+    return [LinearAuto(bandwidth=width, layout=layout) for width in _bandwidths(pairs, reaches)]
+
+
+def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
+    """For the pooled samples, or for one of two `paired` variables."""
+    default, sample = Auto()._fit(tables), fitting_rows(tables)
+    sample = sample._replace(values=sample.floats())
     reaches = _reaches(sum(table.n_rows for table in tables), paired)
-    fine: list[Kernel] = [
-        LinearAuto(bandwidth=bandwidth, layout=layout) for bandwidth in _bandwidths(pairs, reaches)
-    ]
+    fine = fine_kernels(layout_of(default), lambda layout: layout.typical_rows(sample), reaches)
     return Aggregate(default, *fine)

@@ -147,3 +147,8 @@ class Auto(Kernel):
             kinds += "".join(f", {len(some)} {kind}" for kind, some in others.items() if some)
             shown.append(f"<{kinds}>")
         return f"Auto({', '.join(shown)})"
+
+
+def layout_of(fitted: Kernel) -> Layout:
+    assert isinstance(fitted, Auto) and fitted.layout is not None  # noqa: PT018
+    return fitted.layout

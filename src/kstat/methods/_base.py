@@ -1,6 +1,7 @@
 """What the statistics and tests ask of a method, and what it returns."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.random import Generator
 
 from kstat._data import Table
 from kstat._engine import Points
-from kstat._result import TestResult
+from kstat._result import Finding, TestResult
 from kstat._statistics.intervals import Spread
 from kstat._statistics.precision import check_not_flat
 from kstat._utils import Array, generator
@@ -29,6 +30,8 @@ class Outcome(NamedTuple):
     standard_error: float | None = None  # where there is no `spread`
     details: Mapping[str, Any] = {}
     notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    work: float = math.inf  # multiply-adds, if the sums took an exact pass
 
     def noting(self, *notes: str) -> "Outcome":
         return self._replace(notes=(*self.notes, *notes)) if notes else self
@@ -36,7 +39,7 @@ class Outcome(NamedTuple):
     def explain_nothing(self, kernels: Sequence[Kernel], tables: Sequence[Table] = ()) -> list[str]:
         """A note if the statistic could not have come out otherwise; an error if rows do differ."""
         test = self.calibration
-        if test.pvalue < 1 or test.details.get("z"):
+        if min(test.pvalue, self.details.get("joint_pvalue", 1)) < 1 or test.details.get("z"):
             return []
         if test.draws is not None and np.ptp(test.draws) > 1e-9:
             return []
@@ -72,6 +75,7 @@ class Outcome(NamedTuple):
             standard_error=self.spread.standard_error if self.spread else self.standard_error,
             spread=self.spread,
             details=details,
+            findings=self.findings,
             notes=tuple(dict.fromkeys([*notes, *self.notes])),
         )
 
@@ -84,6 +88,7 @@ class BinSums(NamedTuple):
     tables: Array
     statistic: float
     rounding: float
+    work: float = math.inf  # multiply-adds, if they took an exact pass
 
 
 def candidates(kernels: Sequence[Kernel]) -> list[tuple[Kernel, ...]]:

@@ -8,12 +8,13 @@ from numpy.random import Generator
 
 from kstat import _engine
 from kstat._data import Table, pool
-from kstat._engine import Points, rounding
+from kstat._engine import Points, Total, exact_cost, rounding
 from kstat._statistics.centring import centre
 from kstat._statistics.hsic import centre_choices, exact_cka, exact_hsic
 from kstat._statistics.intervals import bin_spread
 from kstat._statistics.mmd import Bins, bin_statistic, bin_sums, exact_mmd2
 from kstat._utils import Array
+from kstat._views.detail import FEWEST_ROWS
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_each, centred_points
 from kstat.kernels._sharing import embed_members
@@ -33,6 +34,17 @@ HSIC_NULLS = (Permutation, Spectral, Gamma, Shift, WildBootstrap)
 
 def binned_outcome(test: Calibration, sums: Array, bins: Bins) -> Outcome:
     return Outcome("exact", "unbiased MMD²", test.observed, test, bin_spread(sums, bins))
+
+
+def _sums_of(kernel: Kernel, rows: Table, bins: Bins) -> list[BinSums]:
+    parts = embed_members(kernel, rows)
+    work = exact_cost(parts[0], groups=len(bins.sizes)) if rows.n_rows > FEWEST_ROWS else 0.0
+    return [
+        BinSums(
+            "exact", "unbiased MMD²", table[None], bin_statistic(table, bins), rounding(part), work
+        )
+        for table, part in zip(bin_sums(parts, bins.sizes), parts, strict=True)
+    ]
 
 
 def _approximate(points: Points, sizes: Array, null: Null) -> Outcome:
@@ -64,11 +76,12 @@ class Exact(Method):
         null = choose_null(null, MMD_NULLS, "mmd_test") or Permutation()
         sizes = np.array([sample.n_rows for sample in samples])
         if isinstance(null, Permutation):
-            fewer = len(kernel._members) > 1 and null.bins == "auto" and sizes.min() >= 2000
-            bins = plan_bins(sizes, SEARCH_BINS if fewer else null.bins)
-            parts = embed_members(kernel, pool(samples, bins.shuffled_rows(rng)))
-            sums = bin_sums(parts, bins.sizes)
-            test = permute_bins(sums, bins, max(map(rounding, parts)), null, rng)
+            bins, _, each = self._shuffled_sums(kernel, samples, null, rng)
+            sums, error = (
+                np.concatenate([one.tables for one in each]),
+                max(one.rounding for one in each),
+            )
+            test = permute_bins(sums, bins, error, null, rng)
             return binned_outcome(test, sums[test.strongest], bins)
         parts = embed_members(kernel, pool(samples))
         return strongest([_approximate(points, sizes, null) for points in parts])
@@ -78,22 +91,28 @@ class Exact(Method):
         summaries, places, gammas = centre_choices(*map(embed_members, kernels, variables))
         pairs = zip(places, gammas, strict=True)
         test = calibrate_pairs([(summaries[a], summaries[b], g) for (a, b), g in pairs], null, rng)
-        return Outcome("exact", "unbiased HSIC", gammas[test.strongest] / (n * (n - 3)), test)
+        joined = Points.join(summaries[0].points, summaries[-1].points)
+        work = exact_cost(joined, [Total((0, 1))]) if n > FEWEST_ROWS else 0.0
+        statistic = gammas[test.strongest] / (n * (n - 3))
+        return Outcome("exact", "unbiased HSIC", statistic, test, work=work)
+
+    def _shuffled_sums(
+        self, kernel: Kernel, samples: Tables, null: Permutation, rng: Generator
+    ) -> tuple[Bins, Array, list[BinSums]]:
+        """Bins of independent rows, the bin of each row, and each member's sums."""
+        sizes = np.array([sample.n_rows for sample in samples])
+        fewer = len(kernel._members) > 1 and null.bins == "auto" and sizes.min() >= 2000
+        bins = plan_bins(sizes, SEARCH_BINS if fewer else null.bins)
+        order, of_row = bins.shuffled_rows(rng), np.empty(sizes.sum(), np.int16)
+        of_row[order] = np.arange(len(bins.sizes), dtype=np.int16).repeat(bins.sizes)
+        return bins, of_row, _sums_of(kernel, pool(samples, order), bins)
 
     def _bin_sums(
         self, kernel: Kernel, samples: Tables, binning: Binning, rng: Generator
     ) -> list[BinSums]:
-        parts = embed_members(kernel, pool(samples, np.argsort(binning.of_row, kind="stable")))
-        return [
-            BinSums(
-                "exact",
-                "unbiased MMD²",
-                table[None],
-                bin_statistic(table, binning.bins),
-                rounding(part),
-            )
-            for table, part in zip(bin_sums(parts, binning.bins.sizes), parts, strict=True)
-        ]
+        return _sums_of(
+            kernel, pool(samples, np.argsort(binning.of_row, kind="stable")), binning.bins
+        )
 
     def _whole_rows(self, kernel: Kernel, variable: Table, rng: Generator) -> list[Points]:
         return embed_members(kernel, variable)

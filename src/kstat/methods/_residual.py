@@ -89,7 +89,7 @@ def _choose_features(
     return min(tried, key=lambda one: one[0])[1:]
 
 
-def _half_level(null: Any) -> Any:
+def half_level(null: Any) -> Any:
     """Each part has half of the level, so it needs twice the resamples to reach as small a p."""
     if isinstance(null, Permutation):
         return dataclasses.replace(null, n_resamples=2 * null.n_resamples + 1)
@@ -205,10 +205,10 @@ class FeaturesAndBlocks(Method):
         features, residual, count, rows = self._plan(kernel, samples, rng)
         if (rows == sizes).all():
             return Exact()._mmd_test(kernel, samples, null, rng)
-        explained, spread = mmd_of_features(features, samples, _half_level(null), rng)
+        explained, spread = mmd_of_features(features, samples, half_level(null), rng)
 
         # Every block is cut into the same bins, so their tables add up and are permuted as one.
-        permutation = _half_level(null if isinstance(null, Permutation) else Permutation())
+        permutation = half_level(null if isinstance(null, Permutation) else Permutation())
         bins = plan_bins(rows, permutation.bins)
         drawn = [
             start + draw_rows(size, count * each, rng).reshape(count, each)
@@ -239,11 +239,11 @@ class FeaturesAndBlocks(Method):
             for kernel, table in zip(kernels, variables, strict=True)
         ]
         maps, residuals = zip(*chosen, strict=True)
-        explained, statistic = hsic_of_features(maps, variables, _half_level(null), rng)
+        explained, statistic = hsic_of_features(maps, variables, half_level(null), rng)
 
         rows = draw_rows(n, block_rows(max(residuals)), rng)
         block = [table.rows(rows) for table in variables]
-        exact = Exact()._hsic_test(kernels, block, _half_level(null) or "auto", rng)
+        exact = Exact()._hsic_test(kernels, block, half_level(null) or "auto", rng)
         statistic += exact.statistic - feature_moments(maps, block).hsic()
         used = null or (exact.calibration if explained.exact_level else explained).null
         return _outcome(

@@ -6,20 +6,19 @@ so the level is exact. A group too small for the common bin size gets a pool of 
 it shares with some rows of the larger groups.
 """
 
+import functools
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from kstat._linalg import matmul
 from kstat._statistics.centring import u_centre_table
 from kstat._statistics.mmd import Bins, sample_weights
-from kstat._utils import Array, require_memory
+from kstat._utils import Array, chunks, require_memory
 from kstat.nulls._kinds import MAX_BINS, Permutation
 from kstat.nulls._pvalues import Calibration, smallest_pvalue
-from kstat.nulls._resample import Resampler, table_resampler
+from kstat.nulls._resample import Pools, Resampler, draw_seeds, relabelled, table_resampler
 
 DEFAULT_BINS = 256
 BINS_PER_GROUP = 32  # in the Gaussian limit, 16 a group already lose only .03 of power
@@ -78,40 +77,53 @@ def plan_bins(group_sizes: Array, bins: int | str) -> Bins:
         per_group, partners = per_group // 2, partners // 2
 
 
+def _places(bins: Bins, weights: Array) -> tuple[Array, Array, Array, list[Array]]:
+    """The weights and the mask of the bins that have any, an order with those first, and pools."""
+    rows = bins.group_sizes
+    largest, active = int(rows.argmax()), np.ones(len(bins.sizes), bool)
+    diagonal = np.count_nonzero(weights) == np.count_nonzero(np.diagonal(weights))
+    if not diagonal or 2 * rows[largest] >= rows.sum():
+        # Rows of the table sum to 0, so the largest group follows from the others. That saves
+        # work, and spares a small group the rounding of a large one's sums.
+        edge = weights[largest]
+        weights, active = weights - edge - edge[:, None] + edge[largest], bins.groups != largest
+    order = np.argsort(~active, kind="stable")
+    pools = [np.flatnonzero(bins.pools[order] == pool) for pool in range(bins.pools.max() + 1)]
+    return weights, active, order, pools
+
+
+def within_pools(values: Array, pools: Array) -> Array:
+    """Each bin's row less the mean of its pool, which no move changes."""
+    if not pools.any():
+        return values - values.mean(axis=0)
+    order, counts = np.argsort(pools, kind="stable"), np.bincount(pools + 1)
+    counts = counts[counts > 0]
+    means = np.add.reduceat(values[order], np.cumsum(counts) - counts) / counts[:, None]
+    return values - means[np.unique(pools, return_inverse=True)[1]]
+
+
 def bin_resampler(
     sums: Array,
     bins: Bins,
     group_weights: Array,
     rounding: float,
     size: float = 0.0,
-    within_pools: bool = False,
+    stratified: bool = False,
 ) -> tuple[Resampler, float]:
     """Resample Σ group_weights[g, h]·(the U-centred sum between groups g and h).
 
-    `sums` is [bin, bin]. Also returns the tolerance for ties. `size` is that
-    of any values that were subtracted from the kernel before summing. `within_pools` leaves out
-    what no move changes, such as a difference in the samples' shares of the strata.
+    `sums` is [bin, bin]. Also returns the tolerance for ties. `size` is that of any values that
+    were subtracted from the kernel before summing. `stratified` leaves out what no move changes,
+    such as a difference in the samples' shares of the strata.
     """
-    rows = bins.group_sizes
-    largest = int(rows.argmax())
-    active = np.ones(len(bins.sizes), bool)
-    diagonal = np.count_nonzero(group_weights) == np.count_nonzero(np.diagonal(group_weights))
-    if not diagonal or 2 * rows[largest] >= rows.sum():
-        # Rows of the table sum to 0, so the largest group follows from the others. That saves
-        # work, and spares a small group the rounding of a large one's sums.
-        edge = group_weights[largest]
-        group_weights = group_weights - edge - edge[:, None] + edge[largest]
-        active = bins.groups != largest
-    order = np.argsort(~active, kind="stable")
+    group_weights, active, order, pools = _places(bins, group_weights)
     groups, sizes = bins.groups[active], bins.sizes[active].astype(np.float64)
     weights = group_weights.take(groups, axis=0).take(groups, axis=1)
-    table = u_centre_table(sums, bins.sizes).take(order, axis=0).take(order, axis=1)
-    pools = [np.flatnonzero(bins.pools[order] == pool) for pool in range(bins.pools.max() + 1)]
+    table = u_centre_table(sums, bins.sizes)
+    if stratified:
+        table = within_pools(within_pools(table, bins.pools).T, bins.pools)
+    table = table.take(order, axis=0).take(order, axis=1)
 
-    if within_pools:
-        members = np.eye(len(pools))[bins.pools[order]]
-        for _ in range(2):
-            table = (table - matmul(members / members.sum(axis=0), matmul(table, members.T))).T
     # Summation errors add up over all pairs; errors in single kernel values average out.
     pairs = np.outer(sizes, sizes)
     spread = 2.0**-46 * (np.abs(weights) * pairs).sum()
@@ -120,23 +132,56 @@ def bin_resampler(
     return table_resampler(table, weights, pools), float(spread * (mean + size))
 
 
-def _rank_together(
-    resamplers: Iterable[tuple[Resampler, float]],
-    seed: Any,
-    null: Permutation,
-    factors: Array,
-    **details: Any,
-) -> Calibration:
-    """One seed gives all the tables the same moves, and each move has its factor."""
-    values, tolerances = list[Array](), []
-    for resampler, tolerance in resamplers:
-        require_memory(
-            48.0 * (len(values) + 1) * null.n_resamples, f"n_resamples={null.n_resamples:,}"
+class Relabelling:
+    """The moves of bins between samples, which any number of statistics share.
+
+    Bins of `whole_units` may differ in size, and those of them in no pool are left out.
+    """
+
+    def __init__(self, bins: Bins, whole_units: bool = False) -> None:
+        self.kept = np.flatnonzero((bins.pools >= 0) | (not whole_units))
+        self.samples, groups = np.unique(bins.groups[self.kept], return_inverse=True)
+        self.bins = bins = Bins(groups, bins.sizes[self.kept], bins.pools[self.kept])
+        sizes, self._stratified = bins.group_sizes, whole_units and bool(bins.pools.any())
+        if whole_units:  # the weights must not change with the moves, so they take the mean sizes
+            typical = np.bincount(bins.pools, bins.sizes) / np.bincount(bins.pools)
+            sizes = np.maximum(np.bincount(groups, typical[bins.pools]), 2)
+        self._weights, single = sample_weights(sizes), bins.sizes.max() == 1
+        self.details: dict[str, Any] = {
+            "permuted": "rows" if single else "bins",
+            "bins": len(groups),
+        }
+        self._rescales = (
+            whole_units and not self._stratified and len(sizes) == 2 and np.ptp(bins.sizes)
         )
-        draws = resampler.draw(null.n_resamples, np.random.default_rng(seed))
-        values.append(np.append(resampler.observed(), draws) * factors)
-        tolerances.append(tolerance * factors.max())
-    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **details)
+
+    def resampler(self, sums: Array, rounding: float, size: float = 0.0) -> tuple[Resampler, float]:
+        """Of the MMD² in a [bin, bin] table, and the tolerance for ties."""
+        sums = sums if len(sums) == len(self.kept) else sums[np.ix_(self.kept, self.kept)]
+        return bin_resampler(sums, self.bins, self._weights, rounding, size, self._stratified)
+
+    @functools.cached_property
+    def _moves(self) -> tuple[Array, Pools]:
+        *_, order, pools = _places(self.bins, self._weights)
+        return order, Pools.of(*pools)
+
+    def labels(self, seeds: Array) -> Array:
+        """[move, bin]: the sample that each bin is dealt to."""
+        order, pools = self._moves
+        return relabelled(self.bins.groups[order], pools, seeds).take(np.argsort(order), axis=1)
+
+    def factors(self, seeds: Array) -> Array:
+        """What keeps a resampler's value MMD² as two samples' sizes change; the observed first."""
+        if not self._rescales:
+            return np.ones(1 + len(seeds))
+        sizes = self.bins.sizes.astype(np.float64)
+        moved = (self.labels(seeds[part]) for part in chunks(len(seeds)))
+        m = np.concatenate(
+            [np.einsum("db,b->d", ones, sizes) for ones in (self.bins.groups[None], *moved)]
+        )
+        n = sizes.sum() - m
+        factors = 1 / np.maximum(m * (m - 1), 1) + 1 / np.maximum(n * (n - 1), 1) + 2 / (m * n)
+        return factors / np.trace(self._weights)
 
 
 def permute_bins(
@@ -146,44 +191,21 @@ def permute_bins(
     null: Permutation,
     rng: Generator,
     *,
+    whole_units: bool = False,
     stop_early: bool = False,
 ) -> Calibration:
     """The permutation test, from [kernel, bin, bin] sums. Several kernels get one p-value."""
-    weights = sample_weights(bins.group_sizes)
-    details = {"permuted": "rows" if bins.sizes.max() == 1 else "bins", "bins": len(bins.sizes)}
-    resamplers = (bin_resampler(table, bins, weights, rounding) for table in sums)
-    if len(sums) > 1:
-        return _rank_together(resamplers, rng.integers(2**63), null, np.ones(1), **details)
-    resampler, tolerance = next(resamplers)
-    return resampler.calibrate(tolerance, null, rng, stop_early=stop_early, **details)
-
-
-def _mmd_factors(bins: Bins, seed: Any, count: int) -> Array:
-    """What turns the U-centred sum within one of two samples into MMD², as their sizes change."""
-    first = bins.groups != bins.group_sizes.argmax()
-    order = np.argsort(~first, kind="stable")  # as in `bin_resampler`, so that the moves agree
-    sizes = table_resampler(
-        np.diag(1.0 * bins.sizes[order]), np.eye(first.sum()), [np.arange(len(order))]
-    )
-    m = np.append(sizes.observed(), sizes.draw(count, np.random.default_rng(seed)))
-    n = bins.sizes.sum() - m
-    return 1 / np.maximum(m * (m - 1), 1) + 1 / np.maximum(n * (n - 1), 1) + 2 / (m * n)
-
-
-def permute_units(
-    sums: Array, bins: Bins, rounding: float, null: Permutation, rng: Generator
-) -> Calibration:
-    """For bins of whole units, which may differ in size. Those in no pool are left out."""
-    kept = bins.pools >= 0
-    groups = np.unique(bins.groups[kept], return_inverse=True)[1]
-    sums, bins = sums[:, kept][:, :, kept], Bins(groups, bins.sizes[kept], bins.pools[kept])
-    if bins.sizes.sum() < 4:
+    moves = Relabelling(bins, whole_units)
+    if moves.bins.sizes.sum() < 4:
         return Calibration.all_tie(0.0, null)
-    # The weights must not change with the moves, so they follow the sizes to be expected.
-    typical = np.bincount(bins.pools, bins.sizes) / np.bincount(bins.pools)
-    weights = sample_weights(np.maximum(np.bincount(groups, typical[bins.pools]), 2))
-    several, seed, factors = bool(bins.pools.any()), rng.integers(2**63), np.ones(1)
-    if not several and len(weights) == 2 and np.ptp(bins.sizes):
-        factors = _mmd_factors(bins, seed, null.n_resamples) / np.trace(weights)
-    resamplers = (bin_resampler(table, bins, weights, rounding, 0.0, several) for table in sums)
-    return _rank_together(resamplers, seed, null, factors, bins=len(groups))
+    if len(sums) == 1 and not whole_units:
+        resampler, tolerance = moves.resampler(sums[0], rounding)
+        return resampler.calibrate(tolerance, null, rng, stop_early=stop_early, **moves.details)
+    require_memory(48.0 * len(sums) * null.n_resamples, f"n_resamples={null.n_resamples:,}")
+    seeds = draw_seeds(null.n_resamples, np.random.default_rng(rng.integers(2**63)))
+    factors, values, tolerances = moves.factors(seeds), [], []
+    for table in sums:
+        resampler, tolerance = moves.resampler(table, rounding)
+        values.append(np.append(resampler.observed(), resampler.draw(seeds)) * factors)
+        tolerances.append(tolerance * factors.max())
+    return smallest_pvalue(np.array(values), np.array(tolerances), null, True, **moves.details)

@@ -11,7 +11,7 @@ from kstat._data import Table
 from kstat._utils import Array, hash_rows, interruptible
 from kstat._utils.sampling import draw_rows
 
-LOOKED_ROWS = 2**16
+LOOKED_ROWS, LOOKED_ROOTS = 2**12, 40  # or so many times √n, among which some copies still meet
 LEAST_SETS = 8  # of copies; fewer are stuck values, or too few to matter
 LEAST_DISTINCT, MOST_COPIES = (
     40,
@@ -53,18 +53,28 @@ def _chance_of_tie(cells: Array, is_label: bool) -> float:
 
 
 def _chance_explains(variables: Variables, columns: Sequence[Sequence[int]], sets: Array) -> bool:
-    """The ties in the largest sample, were its columns independent."""
-    sizes = [table.n_rows for table in variables[0]]
-    largest = int(np.argmax(sizes))
-    own = sets[sum(sizes[:largest]) :][: sizes[largest]]
-    expected, found = len(own) ** 2 / 2, np.bincount(sets)
-    observed = float((found * (found - 1)).sum()) / 2 * (len(own) / len(sets)) ** 2
-    for tables, read in zip(variables, columns, strict=True):
-        table = tables[largest].rows(first_of_each(own))
-        for k in read:
-            if expected > 1e-3:
+    """The ties in the sample that has most, were its columns independent.
+
+    So it does if only the repeated rows lie on a grid, as when some values were rounded.
+    """
+    parts = np.split(sets, np.cumsum([table.n_rows for table in variables[0][:-1]], dtype=np.int64))
+    sample = int(np.argmax([len(part) - len(np.unique(part)) for part in parts]))
+    _, firsts, counts = np.unique(parts[sample], return_index=True, return_counts=True)
+    if len(counts) < LEAST_DISTINCT or (
+        counts.mean() > MOST_COPIES and counts.var() > counts.mean() / 4
+    ):
+        return True
+    for chosen in (counts > 0, counts > 1):
+        expected = float(counts[chosen].sum()) ** 2 / 2
+        for tables, read in zip(variables, columns, strict=True):
+            table = tables[sample].rows(firsts[chosen])
+            for k in read:
+                if expected < 1e-3:
+                    break
                 expected *= _chance_of_tie(table.values[:, k], k in table.categorical)
-    return expected > BY_CHANCE * observed
+        if expected >= BY_CHANCE * float((counts * (counts - 1)).sum()) / 2:
+            return True
+    return False
 
 
 def _stay_in_their_samples(sets: Array, sizes: Sequence[int]) -> bool:
@@ -96,8 +106,8 @@ def find_copies(variables: Variables, columns: Sequence[Collection[int]]) -> Arr
     ):
         return None
     rows: Sequence[slice | Array] = [slice(None)] * len(sizes)
-    if sum(sizes) > LOOKED_ROWS:
-        rng, most = np.random.default_rng(0), LOOKED_ROWS // len(sizes)
+    if sum(sizes) > (most := max(LOOKED_ROWS, LOOKED_ROOTS * math.isqrt(sum(sizes)))):
+        rng, most = np.random.default_rng(0), max(most // len(sizes), 64)
         rows = [np.sort(draw_rows(size, most, rng)) for size in sizes]
     for tables, own in both:  # one column without ties settles it
         column = [table.columns(own[:1]) for table in tables]
@@ -106,11 +116,12 @@ def find_copies(variables: Variables, columns: Sequence[Collection[int]]) -> Arr
         )
         if np.count_nonzero((cells[1:] == cells[:-1]) | (cells[1:] != cells[1:])) < LEAST_SETS:
             return None
+    # Variables that each tie by chance tie together if they are dependent, which is no copying.
+    if len(both) > 1 and all(find_copies([tables], [own]) is None for tables, own in both):
+        return None
     some = [[*map(Table.rows, tables, rows)] for tables in variables]
     sets, counts = _sets(some, read)
     if np.count_nonzero(counts > 1) < LEAST_SETS or len(counts) < LEAST_DISTINCT:
-        return None
-    if counts.mean() > MOST_COPIES and counts.var() > counts.mean() / 4:
         return None
     sets, looked = _renumbered(sets, counts), [table.n_rows for table in some[0]]
     if (len(sizes) > 1 and not _stay_in_their_samples(sets, looked)) or _chance_explains(

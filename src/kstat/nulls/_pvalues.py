@@ -110,3 +110,9 @@ def fisher_log_pvalue(tests: Sequence[Calibration]) -> float:
     """For tests that are independent under the null."""
     count, total = len(tests), -sum(test.log_pvalue for test in tests)
     return gamma_log_tail((total - count) / math.sqrt(count), count) if total else 0.0
+
+
+def as_if_independent(log_bonferroni: Any) -> Any:
+    """Šidák's log p-value from Bonferroni's. The two agree where small, but this stays below 1."""
+    rates = np.exp(np.clip(log_bonferroni, -30, 5))
+    return np.where(log_bonferroni < -30, log_bonferroni, np.log(-np.expm1(-rates)))

@@ -31,6 +31,11 @@ class Pools(NamedTuple):
         return Pools(np.concatenate([np.zeros(0, int), *pools]), np.cumsum([*map(len, pools)]))
 
 
+def draw_seeds(count: int, rng: Generator) -> Array:
+    """One for each move. Sums over the same pools make the same move from the same seed."""
+    return rng.integers(2**64, size=count, dtype=np.uint64)
+
+
 class Resampler(NamedTuple):
     """A sum over places, each of which moves only within its pool, or not at all."""
 
@@ -46,9 +51,9 @@ class Resampler(NamedTuple):
         """By the same arithmetic as the draws."""
         return float(self._run(Pools.of(), np.zeros(1, np.uint64), 1)[0])
 
-    def draw(self, count: int, rng: Generator, stop_at: float | None = None) -> Array:
+    def draw(self, seeds: Array, stop_at: float | None = None) -> Array:
         """With `stop_at`, ends once the sum has reached it often enough."""
-        seeds = rng.integers(2**64, size=count, dtype=np.uint64)
+        count = len(seeds)
         terms = self.terms + min(4 * self.job.size, 4 * self.terms + 1)
         threads = thread_count() if terms * count > 1e6 else 1
         batch = threads * math.ceil(BATCH_TERMS / terms)
@@ -79,9 +84,18 @@ class Resampler(NamedTuple):
         """Ties within `tolerance` count against rejection."""
         observed = self.observed()
         stop_early |= self.terms * null.n_resamples > LONG_RUN
-        draws = self.draw(null.n_resamples, rng, observed - tolerance if stop_early else None)
+        draws = self.draw(
+            draw_seeds(null.n_resamples, rng), observed - tolerance if stop_early else None
+        )
         pvalue = (1 + int((draws >= observed - tolerance).sum())) / (1 + len(draws))
         return Calibration(observed, pvalue, math.log(pvalue), null, True, draws, details)
+
+
+def relabelled(labels: Array, pools: Pools, seeds: Array) -> Array:
+    """[move, place]: the label that each place is given."""
+    job = shuffles.Relabelled(labels.astype(np.int32))
+    Resampler(job, pools, 0.0)._run(pools, seeds, thread_count() if len(seeds) > 256 else 1)
+    return np.asarray(job.found)
 
 
 def table_resampler(table: Array, weights: Array, pools: Sequence[Array]) -> Resampler:

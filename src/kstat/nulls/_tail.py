@@ -52,3 +52,12 @@ def gamma_log_tail(z: float, shape: float) -> float:
 def cantelli_log_tail(z: Any) -> Any:
     """A bound on log P(a standardised variable ≥ z) that holds whatever its law."""
     return -np.log1p(np.maximum(z, 0.0) ** 2)
+
+
+def skewed_log_tail(z: Array, skewness: Array) -> Array:
+    """log P(|Z| ≥ z) for a standardised sum, with a Poisson tail where it is skewed that way."""
+    u = np.maximum(skewness * z, 1e-4)
+    squared = z * z * 2 * ((1 + u) * np.log1p(u) - u) / (u * u)
+    # A count moves in steps, so far out its tail is its last term and not an integral.
+    steps = np.maximum(squared * skewness**2 / (1 + u), 1)
+    return np.minimum(math.log(2) + log_ndtr(-np.sqrt(squared)) + np.log(steps) / 2, 0.0)

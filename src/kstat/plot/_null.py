@@ -38,7 +38,8 @@ def null_distribution(result: TestResult, *, ax: "Axes | None" = None) -> "Axes"
             ax.axvspan(-reach, reach, color=GREY, alpha=0.35, linewidth=0, label=label)
         ax.set(xlabel=f"{result.estimator}, in standard deviations of the null", yticks=[])
     else:
-        observed, low, high = result.statistic, draws.min(), draws.max()
+        observed = result.details.get("tested_statistic", result.statistic)
+        low, high = draws.min(), draws.max()
         bins = min(60, math.isqrt(len(draws)) + 1)
         # Values that differ only by rounding cannot be cut into bins.
         margin = 0.0 if high - low > 1e-9 * abs(high) else abs(high) / 10 or 1.0

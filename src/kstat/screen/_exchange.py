@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 
 from kstat import _engine
-from kstat._data import Table
 from kstat._engine import Operation, Points, rounding
 from kstat._statistics.centring import Centred, centre
 from kstat._utils import Array, generator, progress_bar
+from kstat._views.samples import Dealt, search_samples
+from kstat.kernels import Auto
+from kstat.kernels._auto import layout_of
 from kstat.nulls import BlockPermutation, Permutation
-from kstat.nulls._bins import permute_units
+from kstat.nulls._bins import permute_bins
+from kstat.nulls._copies import Variables
 from kstat.nulls._memory import Series, memory
 from kstat.nulls._order import CLEAR, LIKELY, Look, doubt_of_order, is_shared, note_on_series
 from kstat.nulls._pvalues import Calibration
 from kstat.nulls._runs import plan_runs
+from kstat.nulls._search import KernelSums
 from kstat.nulls._unit_pairing import calibrate_series, permute_unit_pairing
 from kstat.nulls._units import Binning, Units, bin_units, block_units, log_relabellings, note_if_few
-from kstat.screen._levels import Column
+from kstat.screen._levels import Coder, Column
 
-RETESTED_BELOW = 0.25  # dependent rows make a p-value smaller, so a larger one stands
+RETESTED_BELOW = math.log(0.25)  # dependent rows make a p-value smaller, so a larger one stands
 FIRST_RESAMPLES = 499  # and twenty times as many, while the p-value is near their floor
 MAX_INDICATORS, KEPT_COLUMNS = 256, 64
 SIGN_OF_SERIES = 1.0  # standard errors, in a column of a table that has shown clear ones
@@ -32,21 +36,20 @@ SIGN_OF_SERIES = 1.0  # standard errors, in a column of a table that has shown c
 def _points(column: Column) -> Points:
     """A cell that is omitted is put at the mean, where it adds nothing."""
     if column.features is None and column.complete:
-        return Points.metric(Operation.MISMATCH, column.codes[:, None].astype(np.float64)).apply(
-            "indicator"
-        )
+        codes = column.codes[:, None].astype(np.float64)
+        return Points.metric(Operation.MISMATCH, codes).apply("indicator")
     column = column.folded(MAX_INDICATORS)
     features = np.eye(len(column.counts)) if column.features is None else column.features
-    features = features - np.einsum("i,ij->j", column.counts, features) / max(
-        column.counts.sum(), 1
-    )
-    return Points.metric(Operation.DOT, np.vstack([features, 0 * features[:1]])[column.codes])
+    mean = np.einsum("i,ij->j", column.counts, features) / max(column.counts.sum(), 1)
+    return Points.metric(Operation.DOT, np.vstack([features - mean, 0 * mean])[column.codes])
 
 
-def _resolved(test: Callable[[int], Calibration], n_tests: int) -> float:
+def _resolved(test: Callable[[Permutation], Calibration], n_tests: int) -> float:
     """The log p-value, from as many resamples as a discovery among so many tests could need."""
     count = FIRST_RESAMPLES
-    while (found := test(count)).pvalue * (count + 1) < 10 and count < max(100 * n_tests, 9000):
+    while (found := test(Permutation(count))).pvalue * (count + 1) < 10:
+        if count >= max(100 * n_tests, 9000):
+            break
         count = 20 * (count + 1) - 1
     return found.log_pvalue
 
@@ -54,92 +57,104 @@ def _resolved(test: Callable[[int], Calibration], n_tests: int) -> float:
 class Retest:
     """What the screen's tables call for, and the notes on it."""
 
-    def __init__(self, tables: Sequence[Sequence[Table]], units: Units | None, rng: Any) -> None:
-        self.units, self.rng = units, generator(rng, fixed=True)
-        self.notes: list[str] = []
-        self.looks = [
-            Look.at(own, range(own[0].n_columns), sys.maxsize) for own in tables if units is None
-        ]
-        self.labels = [table for own in tables for table in own]
+    def __init__(
+        self, tables: Variables, units: Units | None, rng: Any, looks: bool = True
+    ) -> None:
+        self.tables, self.units, self.rng = tables, units, generator(rng, fixed=True)
+        self.looks, self.notes = looks, list[str]()
 
-    def _series(self, look: Look, least: float) -> Array:
-        """Which columns to test as series."""
-        series = look.each > least
-        if series.any():
-            series[series] = look.fades(look.columns[series])
-        return series
-
-    def finish(self, retested: Array, doubted: Array, log_pvalue: Array) -> None:
+    def _finish(self, retested: Array, doubted: Array, log_pvalue: Array) -> None:
+        every = [table for samples in self.tables for table in samples]
         if retested.any():
-            treatment = f"{retested.sum():,} of the tests allow for that"
-            self.notes.append(note_on_series(self.labels, treatment))
+            self.notes.append(note_on_series(every, "the p-values allow for that"))
         if (doubted & (log_pvalue < math.log(0.05))).any():
-            self.notes.append(doubt_of_order(self.labels))
+            self.notes.append(doubt_of_order(every))
 
-    def two_sample(self, coder: Callable[[int], Column], sizes: Array, log_pvalue: Array) -> Array:
-        count = len(log_pvalue)
+    def two_sample(self, coder: Coder, log_pvalue: Array, views: bool) -> Array:
+        sizes = np.array([sample.n_rows for sample in coder.tables])
+        by_bins = functools.partial(self._by_bins, coder, len(log_pvalue), views)
         if self.units is not None:
             binning = bin_units(self.units, sizes, "auto", self.rng)
             self.notes += note_if_few(log_relabellings(binning.bins), self.units.name)
-            return np.array(
-                [self._by_bins(_points(coder(k)), binning, count) for k in range(count)]
-            )
-        if not self.looks or (look := self.looks[0]).evidence <= CLEAR:
+            return np.array([by_bins(k, coder(k), binning) for k in range(len(log_pvalue))])
+        small = np.flatnonzero((log_pvalue < RETESTED_BELOW) & self.looks)
+        if not len(small) or (look := Look.at(coder.tables, small, sys.maxsize)).evidence <= CLEAR:
             return log_pvalue
-        series = self._series(look, SIGN_OF_SERIES) & look.has_blocks
-        for k in np.flatnonzero(series & (log_pvalue < math.log(RETESTED_BELOW))):
-            points = _points(coder(int(k)))
-            remembered = max(
-                memory([Series.of(part)]) for part in (points[: sizes[0]], points[sizes[0] :])
-            )
+        series = look.fading(SIGN_OF_SERIES) & look.has_blocks
+        for k in look.columns[series].tolist():
+            points = _points(column := coder(k))
+            parts = points[: sizes[0]], points[sizes[0] :]
+            remembered = max(memory([Series.of(part)]) for part in parts)
             binning = plan_runs(remembered, sizes, BlockPermutation())[0]
-            log_pvalue[k] = max(log_pvalue[k], self._by_bins(points, binning, count))
-        self.finish(series, ~series & (look.each > CLEAR), log_pvalue)
+            log_pvalue[k] = max(log_pvalue[k], by_bins(k, column, binning))
+        self._finish(series, ~series & (look.each > CLEAR), log_pvalue[look.columns])
         return log_pvalue
 
-    def _by_bins(self, points: Points, binning: Binning, n_tests: int) -> float:
-        ordered = points[np.argsort(binning.of_row, kind="stable")]
-        sums = _engine.group_sums(ordered, binning.bins.sizes)
-        return _resolved(
-            lambda count: permute_units(
-                sums, binning.bins, rounding(points), Permutation(count), self.rng
-            ),
-            n_tests,
+    def _by_bins(
+        self, coder: Coder, n_tests: int, views: bool, k: int, column: Column, binning: Binning
+    ) -> float:
+        points, bins, present = _points(column), binning.bins, column.codes >= 0
+        sums = _engine.group_sums(points[np.argsort(binning.of_row, kind="stable")], bins.sizes)
+        masks = np.split(present, [coder.tables[0].n_rows])
+        samples = [
+            table.columns([k]).rows(own) for table, own in zip(coder.tables, masks, strict=True)
+        ]
+        if min(sample.n_rows for sample in samples) < 2:
+            return 0.0
+        if not views or bins.sizes[bins.pools >= 0].sum() < 8:
+            test = functools.partial(permute_bins, sums, bins, rounding(points), whole_units=True)
+            return _resolved(lambda null: test(null, self.rng), n_tests)
+        dealt, joint = (
+            Dealt(bins, binning.of_row[present], True),
+            [KernelSums(sums[0], rounding(points), 1.0)],
         )
+        search = functools.partial(
+            search_samples, layout_of(Auto()._fit(samples)), samples, dealt, joint, 0.0
+        )
+        return _resolved(lambda null: search(null, self.rng)[0], n_tests)
 
     def independence(
         self, columns: Sequence[Column], left: Array, right: Array, log_pvalue: Array
     ) -> Array:
-        chosen = np.ones(len(left), bool)
-        if self.units is None:
-            found = [look.evidence for look in self.looks] or [0.0]
-            if not (is_shared(*found) if len(found) > 1 else found[0] > CLEAR):
+        if self.units is not None:
+            moves = block_units(self.units, sys.maxsize, self.rng).log_moves
+            self.notes += note_if_few(moves, self.units.name)
+            return self._pairs(columns, left, right, len(left))
+        looks = []
+        for samples in self.tables if self.looks else ():
+            looks.append(Look.at(samples, range(samples[0].n_columns), sys.maxsize))
+            if looks[-1].evidence <= (LIKELY if len(self.tables) > 1 else CLEAR):
                 return log_pvalue
-            each = np.concatenate([look.each for look in self.looks])
-            fading = np.concatenate([self._series(look, LIKELY) for look in self.looks])
-            series = fading[left] & fading[right]
-            chosen = series & (log_pvalue < math.log(RETESTED_BELOW))
-        summary = functools.lru_cache(KEPT_COLUMNS)(
-            lambda k: centre(_points(columns[k]), cubes=False)[0][0]
+        if not (looks and is_shared(looks[0].evidence, looks[-1].evidence)):
+            return log_pvalue
+        each, fading = (
+            np.concatenate(parts)
+            for parts in zip(*((look.each, look.fading(LIKELY)) for look in looks), strict=True)
         )
-        with progress_bar("resampled pairs") as report:
-            for done, at in enumerate(np.flatnonzero(chosen), 1):
-                own = self._pair(summary(left[at]), summary(right[at]), len(left))
-                log_pvalue[at] = own if self.units is not None else max(own, log_pvalue[at])
-                report(done / chosen.sum())
-        if self.units is None:
-            self.finish(series, ~series & is_shared(each[left], each[right]), log_pvalue)
-        else:
-            self.notes += note_if_few(
-                block_units(self.units, sys.maxsize, self.rng).log_moves, self.units.name
-            )
+        series = fading[left] & fading[right]
+        at = np.flatnonzero(series & (log_pvalue < RETESTED_BELOW))
+        log_pvalue[at] = np.maximum(
+            log_pvalue[at], self._pairs(columns, left[at], right[at], len(left))
+        )
+        self._finish(series, ~series & is_shared(each[left], each[right]), log_pvalue)
         return log_pvalue
+
+    def _pairs(self, columns: Sequence[Column], left: Array, right: Array, n_tests: int) -> Array:
+        @functools.lru_cache(KEPT_COLUMNS)
+        def summary(k: int) -> Centred:
+            return centre(_points(columns[k]), cubes=False)[0][0]
+
+        found = np.empty(len(left))
+        with progress_bar("resampled pairs") as report:
+            for at, (a, b) in enumerate(zip(left.tolist(), right.tolist(), strict=True)):
+                found[at] = self._pair(summary(a), summary(b), n_tests)
+                report((at + 1) / len(left))
+        return found
 
     def _pair(self, a: Centred, b: Centred, n_tests: int) -> float:
         if (units := self.units) is not None:
             return _resolved(
-                lambda count: permute_unit_pairing(a, b, units, Permutation(count), self.rng),
-                n_tests,
+                lambda null: permute_unit_pairing(a, b, units, null, self.rng), n_tests
             )
         remembered = memory([Series.of(a.points), Series.of(b.points)])
         return calibrate_series([a, b], [(0, 1)], remembered, self.rng, 1999).log_pvalue

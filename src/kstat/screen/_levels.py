@@ -118,14 +118,18 @@ class Coder:
         self._all = tables[0]._replace(label=" and ".join(table.label for table in tables))
         self._notes = [*dict.fromkeys(note for table in tables for note in table.notes)]
         self._merged: list[tuple[int, float, float]] = []
-        self.n_ignored = 0
+        self._ignored: set[int] = set()
         # Auto sees only ranks, so columns without ties differ only in the order of their codes.
         self._untied: tuple[Column, Array] | None = None
         self._shares = self.kernel._reads_ranks and sum(t.n_rows for t in tables) <= FIT_ROWS
 
     @property
     def notes(self) -> list[str]:
-        return self._notes + notes_on_spellings(self._all, self._merged)
+        return [*dict.fromkeys(self._notes), *notes_on_spellings(self._all, self._merged)]
+
+    @property
+    def n_ignored(self) -> int:
+        return len(self._ignored)
 
     def __call__(self, column: int) -> Column:
         cells = np.concatenate([table.values[:, column] for table in self.tables])
@@ -154,7 +158,7 @@ class Coder:
     def _note_labels(self, column: int, codes: Array) -> None:
         if (share := unique_share(codes[codes >= 0])) >= MOSTLY_UNIQUE:
             self._notes.append(note_on_labels(self._all.describe(column), share >= UNIQUE_SHARE))
-            self.n_ignored += share >= UNIQUE_SHARE
+            self._ignored |= {column} if share >= UNIQUE_SHARE else set()
 
     def _numeric(self, table: Table, column: int) -> Column:
         missing = np.isnan(table.values[:, 0])

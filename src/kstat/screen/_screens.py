@@ -12,6 +12,7 @@ from kstat.kernels import Kernel
 from kstat.kernels._choice import split
 from kstat.nulls._copies import Variables, find_copies, first_of_each, note_on_copies
 from kstat.nulls._units import Units, declared_for_samples, declared_for_variables
+from kstat.screen._counts import with_counts
 from kstat.screen._exchange import Retest
 from kstat.screen._levels import Coder, Column, membership
 from kstat.screen._pairs import Tests, run_tests
@@ -62,7 +63,7 @@ def _counting_copies_once(
     distinct = [[*map(Table.rows, samples, rows)] for samples in tables]
     found, whole = (
         screen(distinct, Retest(distinct, None, rng)),
-        screen(tables, Retest([], None, rng)),
+        screen(tables, Retest(tables, None, rng, looks=False)),
     )
     notes = (*found.notes, note_on_copies(sets, "the p-values count each once"))
     sizes = {name: getattr(whole, name) for name in ("statistic", "alignment", "n_rows")}
@@ -90,7 +91,8 @@ def two_sample(
     """Test each column for a difference between two samples.
 
     The statistic is the column's unbiased MMD², to within about 1%. The p-values have an
-    approximate level and reach far into the tail. Time and memory are linear in the rows.
+    approximate level and reach far into the tail. With the default kernel they also cover exact
+    tests of the column's tails and rare values. Time and memory are linear in the rows.
 
     Parameters
     ----------
@@ -137,17 +139,21 @@ def _two_sample(
             columns = [coder(k) for k in range(start, min(start + step, n_columns))]
             in_first += [np.count_nonzero(column.codes[:first_rows] >= 0) for column in columns]
             positions = np.arange(len(columns))
-            parts.append(run_tests([labels, *columns], positions + 1, 0 * positions))
+            found = run_tests([labels, *columns], positions + 1, 0 * positions)
+            if kernel is None:
+                found = found._replace(
+                    log_pvalue=with_counts(found.log_pvalue, columns, first_rows)
+                )
+            parts.append(found)
             report((start + step) / n_columns)
     tests = Tests(*map(np.concatenate, zip(*parts, strict=True)))
     m, n = (
         np.where(size > 1, size, np.nan) for size in (np.array(in_first), tests.n_rows - in_first)
     )
     weights = 1 / (m * (m - 1)) + 1 / (n * (n - 1)) + 2 / (m * n)
-    sizes = np.array([sample.n_rows for sample in samples])
     notes = _notes([coder])
     return ScreenResult._from_tails(
-        retest.two_sample(coder, sizes, tests.log_pvalue),
+        retest.two_sample(coder, tests.log_pvalue, views=kernel is None),
         statistic=tests.gamma * weights,
         alignment=np.where(np.isnan(weights), np.nan, tests.alignment),
         n_rows=tests.n_rows,

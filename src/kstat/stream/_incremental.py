@@ -18,7 +18,8 @@ from kstat._utils import Array, generator
 from kstat.kernels import Kernel
 from kstat.methods._base import Outcome
 from kstat.methods._exact import Exact, binned_outcome
-from kstat.methods._exchange import compare_samples, relate_variables
+from kstat.methods._samples import Comparison
+from kstat.methods._variables import relate_variables
 from kstat.nulls import Permutation
 from kstat.nulls._bins import permute_bins
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State, draw_seed
@@ -205,7 +206,7 @@ class IncrementalMMD(_Incremental):
         resolved(now.kernels[0], samples)
         counts, rng = [sample.n_rows for sample in samples], self._rng(rng)
         outcome = self._permute(state["table"], counts, rng) if null == "auto" else None
-        outcome = outcome or compare_samples(Exact(), now.kernels[0], samples, None, null, rng)
+        outcome = outcome or Comparison(Exact(), now.kernels[0], samples, rng).run(None, null)
         return self._verdict(now, outcome, counts, samples)
 
 
