@@ -41,6 +41,7 @@ def pictures() -> Iterator[tuple[str, Axes]]:
     labels, two = ("before", "after"), ["pulse", "weight"]
     yield "witness-2", kstat.plot.witness(before[two], after[two], labels=labels)
     yield "witness-many", kstat.plot.witness(before, after, labels=labels)
+    yield "findings", kstat.plot.findings(kstat.mmd_test(before, after, rng=0))
     yield "screen-pairs", kstat.plot.screen(kstat.screen.independence(before))
     yield "screen-columns", kstat.plot.screen(kstat.screen.two_sample(before, after))
 

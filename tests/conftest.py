@@ -7,6 +7,9 @@ from hypothesis import settings
 
 import kstat
 from kstat._engine import builds
+from kstat._features import landmarks
+from kstat.methods import _choice, _nystrom, _residual
+from kstat.nulls import _dependence
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -30,3 +33,17 @@ def each_simd_path(request, monkeypatch):
     monkeypatch.setattr(builds, "instruction_set", request.param)
     with kstat.gram.using_routes("tiles"):
         yield
+
+
+@pytest.fixture
+def low_limit(monkeypatch):
+    """Everything at about a 400th of its size."""
+    monkeypatch.setattr(_choice, "EXACT_WORK", 4e6)
+    monkeypatch.setattr(_choice, "ROUTE_WORK", 0)
+    monkeypatch.setattr(landmarks, "PILOT_ROWS", 64)
+    monkeypatch.setattr(_nystrom, "IN_MEMORY_ROWS", 0)
+    monkeypatch.setattr(_dependence, "SWAP_BINS", 24)
+    for name, value in [("MATCHED_ROWS", 400), ("BLOCK_ROWS", 128), ("HELD_OUT_ROWS", 128)]:
+        monkeypatch.setattr(_residual, name, value)
+    for name in ("MMD_RANKS", "HSIC_RANKS"):
+        monkeypatch.setattr(_residual, name, (4, 8))

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from support import assert_close, assert_level, assert_power
 
 import kstat
-from kstat.kernels import Delta, Distance, Gaussian, Laplacian
+from kstat.kernels import Auto, Delta, Distance, Gaussian, Laplacian
 from kstat.nulls import Permutation
 from kstat.reference._statistics import dhsic as dense_dhsic
 
@@ -24,8 +25,8 @@ def test_matches_the_dense_twin(g, d, kernel, dtype):
 def test_two_variables_give_hsic(g):
     x, y = g.normal(size=(2, 300))
     assert_close(kstat.dhsic(x, x * y), kstat.hsic(x, x * y, estimator="biased"))
-    expected = kstat.hsic_test(x, y, rng=0).pvalue
-    assert kstat.dhsic_test(x, y, rng=0).pvalue == pytest.approx(expected)
+    expected = kstat.hsic_test(x, y, kernel=Auto(), rng=0).pvalue
+    assert kstat.dhsic_test(x, y, kernel=Auto(), rng=0).pvalue == pytest.approx(expected)
 
 
 def test_matches_r(data):
@@ -50,9 +51,9 @@ def test_permutations_match_enumeration(g):
     assert result.pvalue == pytest.approx((every >= every[0] - 1e-12).mean(), abs=0.04)
 
 
-@pytest.mark.parametrize("n", [40, 300])
+@pytest.mark.parametrize("n", [50, 300])
 def test_level_and_power(g, n):
-    null = Permutation(199) if n == 40 else "auto"
+    null = Permutation(199) if n == 50 else "auto"
     draws = g.standard_cauchy((200, 3, n))
     assert_level([kstat.dhsic_test(*v, null=null, rng=g).pvalue for v in draws])
     # Each pair is independent, and the three are not.
@@ -106,3 +107,20 @@ def test_the_recorded_null_can_be_passed_back(g, null):
     variables = g.normal(size=(3, 300))
     result = kstat.dhsic_test(*variables, null=null, rng=0)
     assert kstat.dhsic_test(*variables, null=result.null, rng=0).pvalue == result.pvalue
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (3, 71), (98, 99)])
+def test_one_dependent_pair_among_100_variables_is_named(g, pair):
+    variables = g.normal(size=(100, 150))
+    variables[pair[1]] += variables[pair[0]] ** 2
+    result = kstat.dhsic_test(*variables, rng=0)
+    assert result.pvalue < 1e-3
+    assert re.findall(r"variable (\d+)", result.findings[0].text) == [str(k + 1) for k in pair]
+
+
+def test_power_does_not_jump_where_dhsic_is_no_longer_shuffled(g):
+    draws = g.normal(size=(20, 8, 257))
+    draws[:, 5] += 0.33 * draws[:, 2]  # a correlation test at .05 / 28 finds this 97% of the time
+    for n in (256, 257):
+        null = Permutation(99) if n == 256 else "auto"
+        assert_power([kstat.dhsic_test(*v[:, :n], null=null, rng=g).pvalue for v in draws], 0.85)

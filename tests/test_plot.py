@@ -40,7 +40,9 @@ def test_the_histogram_beyond_the_line_is_the_pvalue(g, ax, test):
     assert line == result.statistic
     beyond = sum(bar.get_height() for bar in ax.patches if bar.get_x() > line)
     touching = sum(bar.get_height() for bar in ax.patches if bar.get_x() + bar.get_width() > line)
-    assert beyond <= result.pvalue * 10_000 - 1 <= touching
+    own = result.details["joint_pvalue"]
+    assert beyond <= own * 10_000 - 1 <= touching
+    assert ax.get_title() == f"p = {result.pvalue:.2g}; this statistic alone, p = {own:.2g}"
 
 
 def test_a_distant_statistic_leaves_the_histogram_visible(g, ax):
@@ -171,3 +173,14 @@ def test_mistakes_are_named_before_a_figure_opens(g):
         with pytest.raises((TypeError, ValueError), match=message):
             call()
     assert pyplot.get_fignums() == figures
+
+
+def test_findings_are_bars_as_long_as_their_evidence(g, ax):
+    x, y = (pd.DataFrame(v, columns=["$a_{", "b$", "c"]) for v in g.normal(size=(2, 300, 3)))
+    result = kstat.mmd_test(x, y * [2, 1, 1] + [0, 0.5, 0], rng=0)
+    assert plot.findings(result, top=2, ax=ax) is ax
+    shown = result.findings[:2]
+    assert [" ".join(text.split()) for text in texts(ax.get_yticklabels())] == [*map(str, shown)]
+    widths = [bar.get_width() for bar in ax.patches]
+    assert widths == pytest.approx([-np.log10(one.pvalue) for one in shown])
+    assert plot.findings(kstat.mmd_test(x, x, rng=0), ax=ax).get_title().endswith("no findings")

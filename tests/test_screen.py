@@ -82,7 +82,8 @@ def test_integer_codes_can_be_marked_in_either_table(g):
 def test_two_sample_is_independence_from_the_labels(g):
     x, y = table(g, 20), table(g, 300, 0.8)
     pooled = screen.independence(pd.concat([x, y]), np.repeat([0, 1], [20, 300]))
-    np.testing.assert_allclose(screen.two_sample(x, y).log_pvalue, pooled.log_pvalue, rtol=1e-6)
+    found = screen.two_sample(x, y, kernel=Auto())
+    np.testing.assert_allclose(found.log_pvalue, pooled.log_pvalue, rtol=1e-6)
 
 
 def test_the_tail_matches_the_whole_spectrum():

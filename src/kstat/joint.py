@@ -37,7 +37,7 @@ from kstat.nulls._pairing import ALL_ROWS, MAX_ROWS, permute_jointly
 from kstat.nulls._pvalues import Calibration, clamped, fisher_log_pvalue
 
 MAX_VARIABLES = 100
-SHARES = {"chain": 0.4, "pairs": 0.45, "shuffled": 0.15}  # of the level
+SHARES = {"chain": 0.35, "pairs": 0.3, "shuffled": 0.35}  # of the level
 PERMUTED_VARIABLES = 10  # with more, each row's pairing with itself swamps dHSIC
 STATISTIC_ROWS = 50_000  # a test that is not exact reports the statistic of this many
 

@@ -128,7 +128,7 @@ def test_options_that_do_not_fit_together(arguments, capsys):
 def test_a_row_number_is_named_with_advice_that_works(frames, run, name, assert_same):
     for frame, stem, start in zip(frames, "ab", (0, 500), strict=True):
         frame.assign(**{name: start + 2 * frame.index}).to_csv(f"{stem}.csv", index=False)
-    (note,) = run("two-sample", "a.csv", "b.csv")["notes"]
+    note = run("two-sample", "a.csv", "b.csv")["notes"][0]
     advice = shlex.split(re.search("row number.*(--exclude.*) leaves", note)[1])
     assert_same(run("two-sample", "a.csv", "b.csv", *advice), kstat.mmd_test(*frames, rng=0))
 

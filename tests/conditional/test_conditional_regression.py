@@ -31,7 +31,9 @@ def test_the_selection_agrees_with_the_twin_to_rounding(g, name):
     x = (MEANS | WIDE_MEANS)[name](z) + 0.4 * g.normal(size=200)
     targets, search = np.array([x, np.cos(x / x.std())]), twin.Search(z, z)
     targets -= targets.mean(axis=1, keepdims=True)
-    found = Selection(Inputs(z, search.positions), targets, 2, Strata(np.array([200])))
+    found = Selection(
+        Inputs(z, search.positions).take(slice(None)), targets, 2, Strata(np.array([200]))
+    )
     curves = twin.splines(z, targets.T)
     terms = search.select(curves, targets.T, targets.T[:, :1])
     assert len(found.terms.products) == terms.shape[1]

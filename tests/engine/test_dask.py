@@ -106,7 +106,8 @@ def test_the_pairs_are_summed_by_the_workers(cluster, g, call, tmp_path, monkeyp
     call(*lazy(x, y), kernel=kernel, rng=0)
     seen = {int(path.name) for path in tmp_path.iterdir()}
     assert seen
-    assert sum(map(len, fetched)) < 100
+    # A test also looks at some rows of each sample, for series and for copies.
+    assert sum(map(len, fetched)) < (9000 if call is kstat.mmd_test else 100)
     assert seen <= set(cluster.run(os.getpid).values()) - {os.getpid()}
 
 

@@ -1,5 +1,6 @@
 """The faster routes to the exact sums: against the dense reference, and when each is taken."""
 
+import functools
 import math
 import sys
 
@@ -324,8 +325,9 @@ def test_level_and_power_on_the_grid(g):
     # The tiles reject these alternatives in over 95% of runs.
     with using_routes("grid"):
         draws = g.normal(size=(150, 2, 300))
-        assert_level([kstat.hsic_test(x, y, rng=g).pvalue for x, y in draws])
-        assert_power([kstat.hsic_test(x, x * x / 2 + y, rng=g).pvalue for x, y in draws[:20]], 0.9)
+        test = functools.partial(kstat.hsic_test, kernel=Auto(), rng=g)
+        assert_level([test(x, y).pvalue for x, y in draws])
+        assert_power([test(x, x * x / 2 + y).pvalue for x, y in draws[:20]], 0.9)
 
 
 @pytest.mark.parametrize("kernel", [Gaussian(1.0), Distance(), Linear()], ids=repr)

@@ -70,7 +70,7 @@ def test_hsic_reports_the_winner(g, kernel, null):
     result = kstat.hsic_test(x, y, kernel=kernel, null=null, rng=0)
     options = {"kernel": result.kernel, "estimator": result.estimator.split()[0]}
     assert_close(result.statistic, kstat.reference.hsic(x, y, **options))
-    assert result.pvalue <= 0.01 < kstat.hsic_test(x, y, null=null, rng=0).pvalue
+    assert result.pvalue <= 0.01 < kstat.hsic_test(x, y, kernel=Auto(), null=null, rng=0).pvalue
     assert pickle.loads(pickle.dumps(result)) == result
 
 

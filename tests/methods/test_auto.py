@@ -4,31 +4,17 @@ import json
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from support import assert_level, assert_power
 
 import kstat
 from kstat import kernels as k
 from kstat._data import Table
-from kstat._features import landmarks
-from kstat.methods import _choice, _nystrom, _residual
-from kstat.nulls import BlockPermutation, Permutation, Spectral, _dependence
+from kstat.methods import _choice
+from kstat.nulls import BlockPermutation, Permutation, Spectral
 
 QUICK = Permutation(99, bins=32)
 COMBINED = "nystrom + block"
-
-
-@pytest.fixture
-def low_limit(monkeypatch):
-    """Everything at about a 400th of its size."""
-    monkeypatch.setattr(_choice, "EXACT_WORK", 4e6)
-    monkeypatch.setattr(_choice, "ROUTE_WORK", 0)
-    monkeypatch.setattr(landmarks, "PILOT_ROWS", 64)
-    monkeypatch.setattr(_nystrom, "IN_MEMORY_ROWS", 0)
-    monkeypatch.setattr(_dependence, "SWAP_BINS", 24)
-    for name, value in [("MATCHED_ROWS", 400), ("BLOCK_ROWS", 128), ("HELD_OUT_ROWS", 128)]:
-        monkeypatch.setattr(_residual, name, value)
-    for name in ("MMD_RANKS", "HSIC_RANKS"):
-        monkeypatch.setattr(_residual, name, (4, 8))
 
 
 def test_the_default_is_exact_for_200_000_rows_of_ten_columns():
@@ -125,12 +111,17 @@ def test_aggregates_find_fine_structure(g, low_limit):
     assert result.pvalue < 1e-9
 
 
-def test_time_series_nulls_keep_the_rows_in_order(g, low_limit):
-    x, y = g.normal(size=(2, 700))
+@pytest.mark.parametrize("method", ["auto", "nystrom"])
+def test_time_series_nulls_keep_the_rows_in_order(g, low_limit, method):
+    x, y = lfilter([1], [1, -0.9], g.normal(size=(2, 700)))
     for test, null in [(kstat.hsic_test, "wild_bootstrap"), (kstat.mmd_test, BlockPermutation())]:
-        assert test(x, y, null=null, rng=0) == test(x, y, null=null, method="exact", rng=0)
-        with pytest.raises(ValueError, match="does not apply"):
-            test(x, y, null=null, method="nystrom")
+        options = {"kernel": k.Auto(), "null": null, "rng": 0}
+        found, exact = (test(x, y, method=one, **options) for one in (method, "exact"))
+        assert found.method != "exact"
+        assert found.null == exact.null
+        assert found.pvalue == pytest.approx(exact.pvalue, abs=0.05)
+    with pytest.raises(ValueError, match="does not apply"):
+        kstat.mmd_test(x, y, null=BlockPermutation(), method="block")
 
 
 def test_a_spectral_null_reaches_the_far_tail(g, low_limit):

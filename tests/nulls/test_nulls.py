@@ -78,7 +78,9 @@ def test_saddlepoint_with_weights_of_both_signs(g):
 def test_draws_are_uniform_within_pools(g):
     table = 2.0 ** np.arange(6)[:, None] * np.eye(6)
     weights = np.diag(100.0 ** np.arange(6))
-    draws = table_resampler(table, weights, [np.array([0, 2, 5]), np.array([1, 3])]).draw(24_000, g)
+    draws = table_resampler(table, weights, [np.array([0, 2, 5]), np.array([1, 3])]).draw(
+        draw_seeds(24_000, g)
+    )
     counts = np.unique(draws, return_counts=True)[1]
     assert len(counts) == 12
     assert stats.chisquare(counts).pvalue > 1e-4

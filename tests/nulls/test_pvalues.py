@@ -10,7 +10,7 @@ import pytest
 from support import assert_close, assert_level, assert_power
 
 import kstat
-from kstat.kernels import Delta, Distance, Gaussian, Linear
+from kstat.kernels import Auto, Delta, Distance, Gaussian, Linear
 from kstat.nulls import Gamma, Permutation, Spectral
 
 QUICK = Permutation(199)
@@ -57,8 +57,8 @@ def test_hsic_level_on_each_route(g, case):
 def test_approximate_nulls_track_the_permutation_law(g, test, null):
     x, noise = g.normal(size=(2, 200, 2))
     y = noise + (0.2 if test is kstat.mmd_test else 0.1 * x)
-    exact = test(x, y, null=Permutation(20_000), rng=0)
-    approximate = test(x, y, null=null)
+    exact = test(x, y, kernel=Auto(), null=Permutation(20_000), rng=0)
+    approximate = test(x, y, kernel=Auto(), null=null)
     assert 0.002 < exact.pvalue < 0.5
     assert approximate.pvalue == pytest.approx(exact.pvalue, rel=0.35)
     assert_close(approximate.statistic, exact.statistic)
@@ -88,7 +88,7 @@ def test_permutation_pvalue_matches_enumeration(g):
     z = np.r_[g.normal(1.0, size=4), g.normal(size=6)].round()
     splits = [np.isin(np.arange(10), chosen) for chosen in itertools.combinations(range(10), 4)]
     values = np.array([kstat.reference.mmd2(z[split], z[~split]) for split in splits])
-    result = kstat.mmd_test(z[:4], z[4:], null=Permutation(40_000), rng=0)
+    result = kstat.mmd_test(z[:4], z[4:], kernel=Auto(), null=Permutation(40_000), rng=0)
     assert result.pvalue == pytest.approx((values >= values[0] - 1e-12).mean(), abs=0.01)
 
 
@@ -164,8 +164,10 @@ def test_result_is_a_plain_frozen_record(g):
     x, y = g.normal(size=(2, 30))
     result = kstat.mmd_test(x, y, rng=0)
     assert (result.method, result.null, result.exact_level) == ("exact", Permutation(), True)
-    assert (
-        result.pvalue == (1 + (result.null_distribution >= result.statistic - 1e-13).sum()) / 10_000
+    reaching = (result.null_distribution >= result.statistic - 1e-13).sum()
+    assert result.details["joint_pvalue"] == (1 + reaching) / 10_000
+    assert kstat.mmd_test(x, y, kernel=Auto(), rng=0).pvalue == pytest.approx(
+        reaching / 1e4, abs=0.02
     )
     assert result.log_pvalue == np.log(result.pvalue)
     assert pickle.loads(pickle.dumps(result)) == result != kstat.mmd_test(x, y, rng=1)

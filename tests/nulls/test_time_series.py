@@ -130,7 +130,7 @@ def test_refusals(g):
     with pytest.raises(ValueError, match="at most 1,024"):
         kstat.mmd_test(*g.normal(size=(2, 600)), null=BlockPermutation(length=1, gap=0))
     with pytest.raises(ValueError, match="no standard error"):
-        kstat.mmd_test(x, y, null="block_permutation").confidence_interval()
+        kstat.hsic_test(x, y, null="shift").confidence_interval()
     for kind, name in [(Shift, "min_lag"), (WildBootstrap, "length"), (BlockPermutation, "gap")]:
         for value in (-1, 2.5, "long"):
             with pytest.raises((ValueError, TypeError), match=name):

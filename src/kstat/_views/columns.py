@@ -235,12 +235,11 @@ class ColumnView:
         total = sum(map(np.sum, shares)) + sum(test_shares) or 1.0
         return np.concatenate(shares) / total, np.concatenate(tests), np.array(test_shares) / total
 
-    def describe_test(self, test: int, table: Table) -> Description:
+    def features_beside(self, test: int) -> Array:
+        """All those of the column that a χ² test is of."""
         tested = [np.unique(self.kinds[name].positions) for name in TESTED if name in self.kinds]
-        position = int(np.concatenate(tested)[test])
-        what = "shares of its labels" if test < len(tested[0]) else "histograms"
-        text = f"{called(table, position)} has different {what} in the samples"
-        return Description("column", (name_of(table, position),), text, ((position,),))
+        owners = np.concatenate([kind.positions for kind in self.kinds.values()])
+        return np.flatnonzero(owners == np.concatenate(tested)[test])
 
     def _value(self, position: int, score: float) -> float:
         scores = self.layout.scores

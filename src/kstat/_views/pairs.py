@@ -72,7 +72,7 @@ class Basis:
         for k in sorted({*layout.coded, *layout.uninformative} - {*layout.unknown}):
             cells = comparable_codes(table.columns([k]))[:, 0]
             levels = common_codes(cells, min(MOST_LEVELS, 3 * depth))
-            levels = levels[len(levels) == 2 and np.isin(cells, levels).all() :]
+            levels = levels[int(len(levels) == 2 and np.isin(cells, levels).all()) :]
             parts.append(cells == levels[:, None])
             facts.append(np.broadcast_arrays(1 / max(len(levels), 1), k, LEVEL, levels))
         values = np.concatenate(parts, dtype=np.float32)

@@ -144,14 +144,24 @@ def _leads(
             found,
             functools.partial(Description, view, all_names(table), f"the samples differ {how}"),
         )
-    assert isinstance(blocks[0].view, ColumnView)
+
+    def describe(block: _Block, start: int, k: int) -> Description:
+        where = int(evidence.samples[start + k]), evidence.signs[start + k]
+        return block.describe(k, samples, bins.groups, *where)
+
+    def describe_test(test: int) -> Description:
+        """A χ² test says only that a column differs, so its strongest feature says how."""
+        assert isinstance(blocks[0].view, ColumnView)
+        own = blocks[0].view.features_beside(test)
+        found = describe(blocks[0], 0, int(own[evidence.features[own].argmax()]))
+        return found._replace(text=f"{found.text}, among other changes in it")
+
     for k in np.argsort(-evidence.tests, kind="stable")[:CONSIDERED].tolist():
-        yield evidence.tests[k], functools.partial(blocks[0].view.describe_test, k, table)
+        yield evidence.tests[k], functools.partial(describe_test, k)
     for block in blocks:
         own = evidence.features[at : at + len(block.shares)]
         for k in np.argsort(-own, kind="stable")[:CONSIDERED].tolist():
-            where = bins.groups, int(evidence.samples[at + k]), evidence.signs[at + k]
-            yield own[k], functools.partial(block.describe, k, samples, *where)
+            yield own[k], functools.partial(describe, block, at, k)
         at += len(own)
 
 

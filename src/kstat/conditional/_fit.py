@@ -18,9 +18,7 @@ RIDGES = 10.0 ** np.arange(-7, 4.1, 0.5)
 # Of the evidence's penalty. A fit's noise is its own, but its bias is shared with the other fit.
 UNDERSMOOTHING = 0.03
 SPANNED = 1e-9  # a smaller share of a free term outside the others is only rounding
-JITTER = (
-    1e-12  # keeps what they leave of the other features positive semidefinite, despite rounding
-)
+JITTER = 1e-12  # keeps what they leave of the other features semidefinite, despite rounding
 CHUNK_ROWS = 2048
 
 

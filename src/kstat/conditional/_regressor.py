@@ -37,7 +37,7 @@ class CrossFitting(NamedTuple):
         return model.set_params(**{k: self.seed for k in unset if k.endswith("random_state")})
 
     def _cross_fit(self, z: Array, target: Array, rows: Array) -> tuple[Array, float]:
-        """The predictions, rescaled, and their sampling variance as a share of their mean squared error.
+        """The predictions, rescaled, and their sampling variance over their mean squared error.
 
         That is the jackknife's, over the folds, on a few rows that no model sees.
         """

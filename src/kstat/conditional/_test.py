@@ -22,6 +22,7 @@ from kstat.kernels._choice import notes_on
 from kstat.methods._base import Outcome
 from kstat.nulls import Null, Permutation, Spectral
 from kstat.nulls._kinds import choose_null
+from kstat.nulls._order import alike_in_both
 
 MAX_RANK = 1024
 NOTED_ERRORS = 0.5  # standard errors of a correlation: a smaller allowance changes little
@@ -53,7 +54,8 @@ class Plan(NamedTuple):
         self, tables: list[Table], kernels: list[Any], rng: np.random.Generator, omitted: int
     ) -> TestResult:
         """What `hsic_test` returns for the first two tables, with the notes on all."""
-        choices = {"kernel": tuple(kernels[:2]), "method": self.method, "null": self.null or "auto"}
+        kernel = None if kernels[:2] == [None, None] else tuple(kernels[:2])
+        choices = {"kernel": kernel, "method": self.method, "null": self.null or "auto"}
         policy = "keep" if tables[0].keeps_missing else "raise"
         result = hsic_test(*tables[:2], **choices, rng=rng, nan_policy=policy)
         notes = dict.fromkeys([*(note for table in tables for note in table.notes), *result.notes])
@@ -97,6 +99,12 @@ class Plan(NamedTuple):
             yield f"{alone:,} of {n:,} rows are alone in their stratum of z, and tell nothing"
         for name in (name for name, side in (("x", x), ("y", y)) if not side.unexplained):
             yield f"given z, {name} does not vary, so nothing is left to test"
+        if x.unexplained and y.unexplained and _neighbours_are_alike(x, y, given):
+            yield (
+                "given z, neighbouring rows are still alike in both x and y, but were taken as "
+                "independent. Unless they are only sorted, the p-value is too small: add earlier "
+                "values or the group to z, or thin the series"
+            )
         allowed = allowance(x.coarse, y.coarse)
         if x.unexplained and y.unexplained and allowed * math.sqrt(n) >= NOTED_ERRORS:
             yield (
@@ -104,6 +112,12 @@ class Plan(NamedTuple):
                 f"their residuals a correlation of {allowed:.2g}, so the p-value counts only "
                 "dependence beyond that. More rows, fewer columns in z or a regressor may lower it"
             )
+
+
+def _neighbours_are_alike(x: Side, y: Side, given: Conditioning) -> bool:
+    leading = (given.in_input_order(side.coarse.values[:2]).T for side in (x, y))
+    tables = [Table(values, "residuals", None, ()) for values in leading]
+    return bool(alike_in_both(tables, [range(table.n_columns) for table in tables]))
 
 
 def is_constant(table: Table) -> bool:

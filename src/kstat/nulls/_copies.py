@@ -13,10 +13,8 @@ from kstat._utils.sampling import draw_rows
 
 LOOKED_ROWS, LOOKED_ROOTS = 2**12, 40  # or so many times √n, among which some copies still meet
 LEAST_SETS = 8  # of copies; fewer are stuck values, or too few to matter
-LEAST_DISTINCT, MOST_COPIES = (
-    40,
-    12,
-)  # rows, and copies of each on average; else the data is discrete
+# Rows, and copies of each on average; beyond these the data is discrete.
+LEAST_DISTINCT, MOST_COPIES = 40, 12
 BY_CHANCE = 0.25  # the most of the ties that chance may account for
 EVEN_GAPS = 0.25  # the share of gaps like their neighbour that shows a grid; by chance it is .07
 

@@ -146,9 +146,10 @@ class Look(NamedTuple):
         sums *= counted[:, None, None]  # [sum, column, table, part]
         if together:
             sums, each = sums.sum(axis=1, keepdims=True), each.max(keepdims=True)
-        near, far, variance = sums.sum(axis=(2, 3))
+        near, far, _, variance = sums.sum(axis=(2, 3))
         odd = sliding_window_view(sums[0] - sums[1], ODD_PARTS, axis=2).sum(axis=3).max(axis=2)
-        all_along = (odd.max(axis=1) < 0.5 * (near - far)) & (odd.sum(axis=1) < 0.8 * (near - far))
+        share = 0.5 if len(self.tables) > 1 else 0.7  # a variable is checked beside another
+        all_along = np.maximum(odd.max(axis=1) / share, odd.sum(axis=1) / 0.8) < near - far
         clearly = near - far > FADED * far + 2.5 * np.sqrt(variance)
         if any(map(any, runs.values())):  # a sort key explains a faint likeness in other columns
             return all_along & clearly & (each > CLEAR)
@@ -178,7 +179,9 @@ def _layout(table: Table, column: int) -> float:
 
 
 def _likeness(table: Table, columns: Array, runs: Sequence[float]) -> Array:
-    """[kind, sum, column, part]: of neighbours, of rows a part apart, and of the first squared."""
+    """[kind, sum, column, part]: of neighbours, and of rows a part apart; then the variances of the
+    first, and of their difference.
+    """
     n = table.n_rows
     # Rows sorted by a few classes are alike within each, so the likeness must fade sooner.
     reach = max(min([n / PARTS, *(run / 8 for run in runs if run >= LONG_RUN * n)]), NEIGHBOURS)
@@ -187,14 +190,16 @@ def _likeness(table: Table, columns: Array, runs: Sequence[float]) -> Array:
     rows = np.vstack([np.add.outer(np.arange(NEIGHBOURS + 1), anchors), anchors + far.astype(int)])
     distinct, places = np.unique(rows, return_inverse=True)
     table, starts = table.rows(distinct), np.arange(PARTS) * len(anchors) // PARTS
-    found = np.empty((2, 2, 3, len(columns), PARTS))
+    found = np.empty((2, 2, 4, len(columns), PARTS))
     for some in chunks(len(columns), 16):
         both = _scaled(table, columns[some])
         both = (both / (both.std(axis=2, keepdims=True) + 1e-6))[..., places.reshape(rows.shape)]
         products = both[:, :, :1] * both[:, :, 1:]
         distant = products[:, :, NEIGHBOURS:].mean(axis=2)
         for kind, near in enumerate((products[:, :, 0], products[:, :, :NEIGHBOURS].mean(axis=2))):
-            terms = np.stack([near, distant, near * near], axis=1)
+            # Beside a trend only the noise varies the difference, and close neighbours have little.
+            noise = (1 - np.abs(near.mean(axis=2, keepdims=True))).clip(0.3)
+            terms = np.stack([near, distant, near * near, (near * noise) ** 2], axis=1)
             found[:, kind, :, some] = np.add.reduceat(terms, starts, axis=3)
     return found.reshape(4, *found.shape[2:])
 

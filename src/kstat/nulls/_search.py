@@ -201,10 +201,13 @@ def search_bins(
         side.aim(least)
 
     reached, shown, draws = np.full(len(seeds), least < NOTHING), 0.0, None
+    details = moves.details
     if shows_first:
         first = kernels.pop(0)
         shown, draws = first.observed, first.resampler.draw(seeds) * factors
         reached |= first.reaches(draws, least)
+        count = int(np.count_nonzero(draws + first.tolerance >= shown))
+        details = details | {"joint_pvalue": (1 + count) / (1 + len(draws))}
     sides, done = [side for side in sides if len(side)], 0
     step = max(
         BATCH_CELLS // max([1, *map(len, sides)]), 256 if sum(map(len, sides)) < 2**14 else 32
@@ -224,5 +227,5 @@ def search_bins(
     hits = np.flatnonzero(reached[:done])[:ENOUGH_EXCEEDANCES]
     made = int(hits[-1]) + 1 if len(hits) == ENOUGH_EXCEEDANCES else len(seeds)
     pvalue = (1 + len(hits)) / (1 + made)
-    details = moves.details | {"resamples": made}
+    details = details | {"resamples": made}
     return Calibration(float(shown), pvalue, math.log(pvalue), null, True, draws, details), evidence

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+def _pvalue(pvalue: float) -> str:
+    return f"p = {pvalue:.2g}" if pvalue > 1e-300 else "p < 1e-300"
+
+
 def null_distribution(result: TestResult, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a test's statistic on a histogram of its resampled values.
 
@@ -56,6 +60,9 @@ def null_distribution(result: TestResult, *, ax: "Axes | None" = None) -> "Axes"
         arrow = {"arrowstyle": "-|>", "color": RED, "linewidth": 2}
         place: dict[str, Any] = {"xycoords": "axes fraction", "ha": "right", "va": "center"}
         ax.annotate(label, (1, 0.5), (0.92, 0.5), color=RED, arrowprops=arrow, **place)
-    ax.set_title(f"p = {result.pvalue:.2g}" if result.pvalue > 1e-300 else "p < 1e-300")
+    title, own = _pvalue(result.pvalue), result.details.get("joint_pvalue", result.pvalue)
+    ax.set_title(
+        title if _pvalue(own) == title else f"{title}; this statistic alone, {_pvalue(own)}"
+    )
     legend_below(ax)
     return ax
