@@ -136,7 +136,11 @@ DESIGN = {
     "AR(.9), 500 rows of 4 columns": ([columns, pairs, joint], twice(arma, 500, [0.9], [], 4)),
     "random ARMA(1, 1)": ([mmd, hsic], random_arma),
     "five adjacent rows a subject": ([mmd, hsic], twice(clusters, FIVES)),
-    "the same, correlation .8": ([hsic], twice(clusters, FIVES, 0.8)),
+    "the same, five columns": (
+        [mmd, hsic],
+        lambda g: [np.column_stack([clusters(g, FIVES) for _ in range(5)]) for _ in range(2)],
+    ),
+    "the same, one column, correlation .8": ([hsic], twice(clusters, FIVES, 0.8)),
     "white wine, copies kept together": (
         [mmd, adaptive],
         lambda g: with_copies(g, wine(), count=1500),

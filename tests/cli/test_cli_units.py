@@ -5,6 +5,9 @@ import pytest
 
 import kstat
 from kstat.cli import main
+from kstat.kernels import Gaussian
+
+CHOICES = "--columns", "height,weight", "--kernel", "gaussian:1"
 
 
 @pytest.fixture
@@ -26,16 +29,18 @@ def visits(frames):
 @pytest.mark.parametrize("files", ["a.csv b.csv", "all.csv --by arm"])
 @pytest.mark.parametrize("option", ["--groups Subject", "--strata site", "--paired"])
 def test_two_samples(visits, run, files, option):
-    printed = run("two-sample", *files.split(), *option.split(), "--columns", "height,weight")
+    printed = run("two-sample", *files.split(), *option.split(), *CHOICES)
     units = {
         "--groups": {"groups": [table.subject for table in visits]},
         "--strata": {"strata": [table.site for table in visits]},
         "--paired": {"paired": True},
     }[option.split()[0]]
-    result = kstat.mmd_test(*(table[["height", "weight"]] for table in visits), rng=0, **units)
+    result = kstat.mmd_test(
+        *(table[["height", "weight"]] for table in visits), kernel=Gaussian(1.0), rng=0, **units
+    )
     assert printed["details"]["permuted"] == result.details["permuted"]
     assert printed["statistic"] == pytest.approx(result.statistic)
-    assert printed["pvalue"] == pytest.approx(result.pvalue, rel=0.5, abs=0.002)
+    assert printed["pvalue"] == pytest.approx(result.pvalue, rel=0.3, abs=0.002)
 
 
 @pytest.mark.parametrize(("role", "column"), [("groups", "subject"), ("strata", "site")])

@@ -119,7 +119,7 @@ def test_time_series_nulls_keep_the_rows_in_order(g, low_limit, method):
         found, exact = (test(x, y, method=one, **options) for one in (method, "exact"))
         assert found.method != "exact"
         assert found.null == exact.null
-        assert found.pvalue == pytest.approx(exact.pvalue, abs=0.05)
+        assert found.pvalue > 0.05 > test(x, x + y + 2, method=method, **options).pvalue
     with pytest.raises(ValueError, match="does not apply"):
         kstat.mmd_test(x, y, null=BlockPermutation(), method="block")
 

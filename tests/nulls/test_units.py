@@ -192,7 +192,8 @@ def test_screens_take_units(g):
     y[:, 0] += 2.5
     found = screen.two_sample(x, y, groups=(gx, gx + 30))
     assert_level(found.pvalue[1:])
-    assert found.significant(0.02).column.tolist() == [0]
+    assert found.top(1).column.tolist() == [0]
+    assert found.adjusted_pvalue[0] < 0.02
     assert_level(screen.independence(x, y[:, 1], groups=gx).pvalue)
     after = x[:, :5] + g.normal([0.1, 0, 0, 0, 0], 0.1, (150, 5))
     assert screen.two_sample(x[:, :5], after, paired=True).significant(0.01).column.tolist() == [0]

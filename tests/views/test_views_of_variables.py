@@ -34,9 +34,11 @@ def test_a_label_is_named_with_its_correlation(g, labels):
 
 
 def test_fine_structure_is_found(g):
-    x, cells = g.random((2, 500)), g.permutation(np.arange(100) % 2)
-    y = cells[(10 * x[0]).astype(int) * 10 + (10 * x[1]).astype(int)] + 0.1 * g.normal(size=500)
-    assert kstat.hsic_test(x.T, y, rng=0).findings[0].view == "detail"
+    x = g.uniform(0, 14, 1500)
+    y = 2 * g.integers(7, size=1500) + x.astype(int) % 2 + g.random(1500)  # a checkerboard
+    result = kstat.hsic_test(x, y, rng=0)
+    assert result.pvalue < 0.001 < result.details["joint_pvalue"]
+    assert result.findings[0].view == "detail"
 
 
 NULLS = {
