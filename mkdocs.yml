@@ -27,8 +27,10 @@ nav:
       - kernels.md
       - methods.md
       - nulls.md
+      - dependent-rows.md
       - switching.md
   - Tests:
+      - views.md
       - adaptive.md
       - screening.md
       - conditional.md

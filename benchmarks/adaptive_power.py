@@ -1,8 +1,8 @@
-"""Power of kernel="adaptive" beside the default kernel, and the published power of its peers.
+"""Power of kernel="adaptive" beside `Auto()`, and the published power of its peers.
 
 python benchmarks/adaptive_power.py [--runs 1000] [--only TEXT]
 
-The default kernel gets a quarter of the runs.
+`Auto()` gets a quarter of the runs.
 The peers' rates are those stored in the antoninschrab/mmdfuse-paper repository (MMDAgg, 200 runs)
 and antoninschrab/agginc-paper (HSICAgg on all pairs, 100 runs).
 """
@@ -13,6 +13,7 @@ import functools
 import numpy as np
 
 import kstat
+from kstat.kernels import Auto
 from kstat.nulls import Permutation
 
 
@@ -71,11 +72,11 @@ def main():
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", default="", help="run the cases whose name has this text")
     arguments = parser.parse_args()
-    print("| Case | adaptive | default kernel | peer |\n" + "|---" * 4 + "|")
+    print("| Case | adaptive | `Auto()` | peer |\n" + "|---" * 4 + "|")
     for name, peer, test, draw, settings in cases():
         if arguments.only in name:
             ours = power(test, "adaptive", draw, settings, arguments.runs)
-            plain = power(test, None, draw, settings, arguments.runs // 4)
+            plain = power(test, Auto(), draw, settings, arguments.runs // 4)
             print(f"| {name} | {ours:.3f} | {plain:.3f} | {peer or ''} |", flush=True)
 
 

@@ -65,7 +65,7 @@ def power(names, runs, exact_runs):
                 cells.append("not run")
                 continue
             results = [
-                kstat.mmd_test(*draw(g, n), kernel=kernel, method=method, rng=g)
+                kstat.mmd_test(*draw(g, n), kernel=kernel or Auto(), method=method, rng=g)
                 for _ in range(count)
             ]
             pvalues = np.array([result.pvalue for result in results])

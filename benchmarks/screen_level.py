@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 import kstat
-from kstat.kernels import Auto, Linear
+from kstat.kernels import Linear
 
 LEVELS = (0.05, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6)
 PAIRED_COLUMNS = 700
@@ -79,17 +79,13 @@ def pvalues(g, rows, draw, options, wanted):
     if isinstance(rows, int):
         width = min(PAIRED_COLUMNS, math.ceil(math.sqrt(2 * wanted)) + 1)
     else:
-        width = min(SAMPLE_CELLS // sum(rows), math.ceil(math.sqrt(wanted)))
+        width = min(SAMPLE_CELLS // sum(rows), wanted)
+    values = draw(g, (np.sum(rows), width))
     if options.pop("categorical", False):
-        options["kernel"] = Auto(categorical=range(width))
+        values = values.astype(np.int64).astype("U20")
     if isinstance(rows, int):
-        return kstat.screen.independence(draw(g, (rows, width)), **options).pvalue
-    # The two-sample screen is this test of each column against the labels. Many shuffles of the
-    # labels share the work on each column.
-    labels = g.permuted(np.tile(np.repeat([0.0, 1.0], rows), (width, 1)), axis=1).T
-    kernels = options.pop("kernel", None), None
-    x = draw(g, (sum(rows), width))
-    return kstat.screen.independence(x, labels, kernel=kernels, **options).pvalue
+        return kstat.screen.independence(values, **options).pvalue
+    return kstat.screen.two_sample(*np.split(values, rows[:1]), **options).pvalue
 
 
 def main():

@@ -78,8 +78,13 @@ def test_other_kernels(compare, name):
 
 def test_mmd_test_against_its_statistic(compare):
     x, y = normal(2, 20_000, 10)
-    job = "default `mmd_test`, 20,000 + 20,000, d = 10; `mmd2`"
-    compare(job, partial(kstat.mmd_test, x, y), partial(kstat.mmd2, x, y), within=1.5)
+    job = "`mmd_test` with `Auto()`, 20,000 + 20,000, d = 10; `mmd2`"
+    compare(
+        job,
+        partial(kstat.mmd_test, x, y, kernel=kernels.Auto()),
+        partial(kstat.mmd2, x, y),
+        within=1.5,
+    )
 
 
 @pytest.mark.parametrize(("n", "target"), [(200, 1), (1000, 4), (5000, 20)])

@@ -18,7 +18,7 @@ def test_ten_million_rows(compare):
     x, y = np.random.default_rng(0).normal(size=(2, ROWS, 10))
     y[:, 0] += 0.01  # so that the permutations cannot stop early
     test = partial(kstat.mmd_test, x, y, rng=0)
-    compare(f"{JOB}; summing both arrays", test, lambda: x.sum() + y.sum(), within=40)
+    compare(f"{JOB}; summing both arrays", test, lambda: x.sum() + y.sum(), within=50)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

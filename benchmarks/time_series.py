@@ -1,4 +1,4 @@
-"""Level and power of the time-series nulls, on AR(1) series.
+"""Level and power of the named time-series nulls with one kernel, on AR(1) series.
 
 python benchmarks/time_series.py [--runs 1000] [--only TEXT]
 """
@@ -10,7 +10,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 import kstat
-from kstat.nulls import BlockPermutation, Permutation, Shift, WildBootstrap
+from kstat.kernels import Auto
+from kstat.nulls import BlockPermutation, Shift, WildBootstrap
 
 
 def series(g, n, coefficient=0.9, d=1):
@@ -43,7 +44,7 @@ TRUE_NULLS = {
 }
 STUDIES = {
     "hsic_test": (
-        {"default": "auto", "`Shift`": Shift(), "`WildBootstrap`": WildBootstrap(499)},
+        {"`Shift`": Shift(), "`WildBootstrap`": WildBootstrap(499)},
         {
             "power: 200 rows, y + .8x": coupled(200, 0.9, 0.8),
             "power: 500 rows, y + .4x": coupled(500, 0.9, 0.4),
@@ -51,7 +52,7 @@ STUDIES = {
         },
     ),
     "mmd_test": (
-        {"default": Permutation(99), "`BlockPermutation`": BlockPermutation(499)},
+        {"`BlockPermutation`": BlockPermutation(499)},
         {
             "300 and 1,500 rows": lambda g: (series(g, 300), series(g, 1500)),
             "500 rows, coefficients .9 and 0": lambda g: (series(g, 500), series(g, 500, 0.0)),
@@ -76,7 +77,7 @@ def main():
             if arguments.only in f"{test} {name}":
                 g, run = np.random.default_rng(0), getattr(kstat, test)
                 pvalues = [
-                    [run(*pair, null=null, rng=g).pvalue for null in nulls.values()]
+                    [run(*pair, kernel=Auto(), null=null, rng=g).pvalue for null in nulls.values()]
                     for pair in (draw(g) for _ in range(arguments.runs))
                 ]
                 rates = np.mean(np.array(pvalues) <= 0.05, axis=0)

@@ -268,9 +268,10 @@ def first_half(name):
 
 
 @each_test
-def test_version_1_files_still_resume(name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_files_still_resume(name, version):
     x, y = frames()
-    stored = stream.load(FIXTURES / f"{name}.v1.kstat")
+    stored = stream.load(FIXTURES / f"{name}.v{version}.kstat")
     assert (type(stored).__name__, stored.rows_seen) == (name, (301, 290))
     result = fed(stored, x[301:], y[290:]).result()
     if name.startswith("Sequential"):  # the features depend on the machine's LAPACK, a little
@@ -285,8 +286,9 @@ def test_version_1_files_still_resume(name):
     assert_same(result, fresh)
 
 
-def test_a_version_1_detector_still_resumes():
-    alarm = stream.load(FIXTURES / "ChangeDetector.v1.kstat").update(watched()[301:])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_detector_still_resumes(version):
+    alarm = stream.load(FIXTURES / f"ChangeDetector.v{version}.kstat").update(watched()[301:])
     assert 400 < alarm.row < 440
     assert abs(alarm.change_point - 400) < 8
 

@@ -59,7 +59,8 @@ def strongest(leads: Iterable[Lead], pvalue: float) -> list[tuple[float, Descrip
         if found and (evidence < -math.log(LISTED_BELOW) or len(found) == MOST_FINDINGS):
             break
         described = describe()
-        found.setdefault(described[:2], (evidence, described))
+        if not (found and described.view == "detail"):  # a narrow kernel sees coarse things too
+            found.setdefault(described[:2], (evidence, described))
     return list(found.values()) if pvalue <= LISTED_BELOW else []
 
 
