@@ -1,6 +1,5 @@
 import itertools
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -115,7 +114,7 @@ def test_one_dependent_pair_among_100_variables_is_named(g, pair):
     variables[pair[1]] += variables[pair[0]] ** 2
     result = kstat.dhsic_test(*variables, rng=0)
     assert result.pvalue < 1e-3
-    assert re.findall(r"variable (\d+)", result.findings[0].text) == [str(k + 1) for k in pair]
+    assert result.findings[0].columns == tuple((f"variable {k + 1}", 0) for k in pair)
 
 
 def test_power_does_not_jump_where_dhsic_is_no_longer_shuffled(g):

@@ -35,7 +35,8 @@ class Finding:
     view
         "joint", "column", "tail", "category", "relation", "pair", "linear" or "detail".
     columns
-        Their names, or their positions if they have none.
+        Their names, or their positions if they have none. `dhsic_test` then gives pairs such as
+        ("variable 3", 0).
     pvalue
         Its own, already multiplied for all that the test tried. It is approximate: it ranks the
         findings, and the result's `pvalue` decides.

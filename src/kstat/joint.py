@@ -125,12 +125,10 @@ def _search(
         exact = (named or Permutation()) if test.exact_level else None
         rows = Rows(None, exact, None if is_auto(null) and not is_series else is_series)
         parts["pairs"] = pairs_view(features, rows, SHARES["pairs"], rng)
-    if len(parts) == 1:
-        return outcome._replace(calibration=as_asked(test, named))
     outcome = outcome._replace(calibration=as_asked(outcome.calibration, named))
     total = sum(SHARES[name] for name in parts)
     found = noting_views(outcome, [(view, SHARES[name] / total) for name, view in parts.items()])
-    return found if views else found._replace(findings=())
+    return (found if len(parts) > 1 else outcome)._replace(findings=found.findings * views)
 
 
 def _read(

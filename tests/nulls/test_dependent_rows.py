@@ -151,3 +151,39 @@ def test_a_stuck_value_is_a_difference(g):
     result = kstat.mmd_test(x, y, rng=0)
     assert (result.pvalue, result.notes) == (1e-4, ())
     assert "is exactly 0.25 in" in result.findings[0].text
+
+
+def test_several_stuck_values_are_a_difference(g):
+    x, y = g.normal(size=(2, 400, 2))
+    y[g.permutation(400)[:120]] = g.normal(size=(10, 2)).repeat(12, axis=0)
+    result = kstat.mmd_test(x, y, rng=0)
+    assert (result.pvalue, result.notes) == (1e-4, ())
+
+
+def test_copies_in_one_sample_only(g):
+    draws = [
+        (g.permutation(x[:60].repeat(4, axis=0)), y) for x, y in g.normal(size=(120, 2, 240, 3))
+    ]
+    assert_level([kstat.mmd_test(x, y, rng=g).pvalue for x, y in draws])
+
+
+def test_a_screen_of_series_reaches_far_enough_for_a_lone_pair(g):
+    x = lfilter([1], [1, -0.7], g.normal(size=(500, 20)), axis=0)
+    x[:, 1] += 2 * x[:, 0]
+    found = screen.independence(x).significant(0.001)
+    assert (found.column.tolist(), found.other.tolist()) == ([0], [1])
+
+
+def test_a_linear_relation_of_series_is_called_a_correlation(g):
+    x, y = series(g, 2, 1000)
+    texts = [f.text for f in kstat.hsic_test(x, x + 0.3 * y, rng=0).findings if f.view == "pair"]
+    assert texts[0].startswith("x and y have a correlation of 0.9")
+
+
+def test_one_pair_of_series_among_many_columns_decides_the_null(g):
+    x, y = g.normal(size=(2, 2000, 100))
+    x[:, 1], noise = lfilter([1], [1, -0.7], g.normal(size=(2, 2000)))
+    y[:, 1] = x[:, 1] + noise
+    result = kstat.hsic_test(x, y, rng=0)
+    assert isinstance(result.null, Shift | WildBootstrap)
+    assert (len(result.notes), result.findings[0].columns) == (1, (1, 1))

@@ -219,3 +219,17 @@ def test_bad_units(g):
         kstat.mmd_test(x, y[1:], paired=True)
     with pytest.raises(ValueError, match="does not apply"):
         kstat.hsic_test(x, y, groups=a, null="shift")
+
+
+@pytest.mark.parametrize("sizes", [([50] * 10, [2] * 250), (range(1, 40), [1, 2, 3] * 30)])
+def test_level_where_one_sample_has_the_larger_groups(g, sizes):
+    results = []
+    for _ in range(120):
+        (x, gx), (y, gy) = (subjects(g, own) for own in sizes)
+        results.append(kstat.mmd_test(x, y, groups=(gx, gy + 99), null=QUICK, rng=g))
+    assert_level([result.pvalue for result in results])
+    assert "larger in one sample" in results[0].notes[0]
+    moved = kstat.mmd_test(x, y + 1.5, groups=(gx, gy + 99), rng=0)
+    assert moved.pvalue < 0.01
+    assert_close(moved.statistic, reference.mmd2(x, y + 1.5))
+    assert moved.confidence_interval().low > 0

@@ -3,6 +3,7 @@
 import itertools
 import json
 import pickle
+import re
 
 import dask.array as da
 import numpy as np
@@ -129,7 +130,11 @@ def test_the_sums_of_columns_are_plain_counts_and_sums(g):
             own, later = scores[:, k], settings[at + 1 :][positions[at + 1 :] == k]
             inside = (own >= setting) & (own < min([np.inf, *later]))
             by_name = {"mean": plain[:, k], "rank": own, "spread": own**2, "band": inside}
-            expected.append((by_name | {"tail": own >= setting, "value": own == setting})[name])
+            expected.append(
+                (by_name | {"tail": (own >= setting) ^ (setting < 0), "value": own == setting})[
+                    name
+                ]
+            )
     members = np.arange(3)[:, None] == np.arange(3).repeat(sizes)
     assert len(view.kinds["value"].positions) == 1
     np.testing.assert_allclose(
@@ -196,3 +201,43 @@ def test_the_tail_of_a_count_is_bounded_closely():
     exact = np.minimum(law.logcdf(hits), law.logsf(hits - 1))
     assert (exact - 1e-9 <= bound).all()
     assert (bound < exact + 0.1).all()
+
+
+@pytest.mark.parametrize(
+    "scale", [lambda v: 40.7 + v / 1000, lambda v: (2020 + 2 * v).round(), lambda v: 1e300 * v]
+)
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_the_shares_in_findings_are_those_of_the_data(g, scale, missing):
+    x, y = g.normal(size=(2, 600))
+    x, y = (np.where(g.random(600) < missing, np.nan, scale(v)) for v in (x, y + 2 * (y > 1)))
+    pattern = r"is (?:at least (\S+))?(?: and )?(?:below (\S+))? in (\S+)% of y, against (\S+)%"
+    findings = kstat.mmd_test(x, y, nan_policy="keep", rng=0).findings
+    stated = [found.groups() for one in findings if (found := re.search(pattern, one.text))]
+    assert stated
+    for low, high, *shares in stated:
+        counted = [
+            ((v >= float(low or "-inf")) & (v < float(high or "inf"))).mean() for v in (y, x)
+        ]
+        assert np.array(shares, float) / 100 == pytest.approx(counted, abs=0.006)
+
+
+def test_missing_cells_and_sentinels_are_called_what_they_are(g):
+    x, y = g.normal(size=(2, 500, 2)) @ [[1, 1], [0, 1]]
+    gaps, stuck = y.copy(), y.copy()
+    gaps[::3, 0], stuck[::10, 1] = np.nan, 99999999
+    texts = [f.text for f in kstat.mmd_test(x, gaps, nan_policy="keep", rng=0).findings]
+    assert [t for t in texts if "column" in t] == ["column 0 is missing in 33.4% of y, against 0%"]
+    assert "exactly 99999999 in 10% of y" in repr(kstat.mmd_test(x, stuck, rng=0).findings)
+
+
+def test_findings_compare_like_with_like(g):
+    sites = [(np.arange(1000) % 10 < count) * 1 for count in (2, 8)]
+    x, y = (
+        5 * own + g.normal(shift, size=1000) for own, shift in zip(sites, (0, -0.5), strict=True)
+    )
+    text = next(
+        f.text for f in kstat.mmd_test(x, y, strata=sites, rng=0).findings if f.view == "column"
+    )
+    assert y.mean() > x.mean()
+    means = re.search(r"mean of (\S+) in y, against (\S+), like for like", text).groups()
+    assert float(means[0]) - float(means[1]) == pytest.approx(-0.5, abs=0.15)

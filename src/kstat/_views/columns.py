@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,8 @@ from scipy.special import ndtri
 from kstat._data import Table
 from kstat._linalg import matmul
 from kstat._utils import Array
-from kstat._views.findings import Description, called, name_of, spelt
+from kstat._views.column_words import Contrast, describe_column
+from kstat._views.findings import Description
 from kstat.kernels._layout import Layout
 from kstat.kernels._rows import comparable_codes
 
@@ -78,10 +78,14 @@ def _bands(n_rows: int, n_columns: int) -> Array:
 
 
 def _histogram(cuts: Array, bands: Array) -> tuple[Array, Array]:
-    """The edges of its cells, and which of those lie above each cut, and in each band."""
+    """The edges of its cells, and which lie beyond each cut, and in each band.
+
+    A last cell holds the missing values.
+    """
     starts = np.r_[-np.inf, edges := np.union1d(cuts, bands[1:])]
     inside = np.searchsorted(bands, starts, "right") == np.arange(1, len(bands) + 1)[:, None]
-    return edges, 1.0 * np.vstack([starts >= cuts[:, None], inside])
+    beyond = (starts >= cuts[:, None]) ^ (cuts[:, None] < 0)
+    return edges, np.pad(1.0 * np.vstack([beyond, inside]), [(0, 0), (0, 1)])
 
 
 def _heaps(layout: Layout, sample: Table) -> tuple[Array, Array]:
@@ -169,12 +173,14 @@ class ColumnView:
             out[:] = start + np.where(levels[found] == codes, found, length - 1)
         return _counts(cells, sizes, len(positions))
 
-    def _tails_and_bands(self, scores: Array, sizes: Array) -> list[Array]:
+    def _tails_and_bands(self, scores: Array, missing: Array | None, sizes: Array) -> list[Array]:
         if not len(self.of_histogram):
             return []
-        count, width = len(self.edges) + 1, scores.shape[1]
+        count, width = len(self.edges) + 2, scores.shape[1]
         passed = np.searchsorted(self.edges, np.arange(-REACH, REACH + 1, 1 / STEPS), "right")
         cells = passed[((scores.clip(-REACH, REACH) + REACH) * STEPS).astype(np.uint8)]
+        if missing is not None:
+            cells[missing] = count - 1
         cells += count * np.arange(width)
         counts = _counts(cells, sizes, count * width).reshape(-1, count).astype(np.float64)
         parts = np.hsplit(matmul(counts, self.of_histogram), [len(self.kinds["tail"][1]) // width])
@@ -191,16 +197,13 @@ class ColumnView:
             by_bin(np.nan_to_num(plain, copy=False) if chunk.keeps_missing else plain, sizes),
         ]
         if self.layout.scores is not None:
-            heaps = self.kinds["value"]
-            at_heaps = scores[:, np.searchsorted(self.layout.numeric, heaps.positions)]
-            parts += [
-                by_bin(scores, sizes),
-                by_bin(scores * scores, sizes),
-                *self._tails_and_bands(scores, sizes),
-            ]
-            parts.append(by_bin(np.abs(at_heaps - heaps.settings) < 1e-6, sizes))
-            if "missing" in self.kinds:
-                parts.append(by_bin(np.isnan(values[:, self.layout.numeric]), sizes))
+            numeric, heaps = self.layout.numeric, self.kinds["value"]
+            missing = np.isnan(values[:, numeric]) if "missing" in self.kinds else None
+            at_heaps = np.abs(scores[:, np.searchsorted(numeric, heaps.positions)] - heaps.settings)
+            parts += [by_bin(scores, sizes), by_bin(scores * scores, sizes)]
+            parts += self._tails_and_bands(scores, missing, sizes)
+            parts.append(by_bin((at_heaps < 1e-6) & ~np.isnan(values[:, heaps.positions]), sizes))
+            parts += [] if missing is None else [by_bin(missing, sizes)]
         return np.hstack(parts, dtype=np.float64)
 
     def shares(self, totals: Array, n_rows: int, paired: bool) -> tuple[Array, Array, Array]:
@@ -241,64 +244,18 @@ class ColumnView:
         owners = np.concatenate([kind.positions for kind in self.kinds.values()])
         return np.flatnonzero(owners == np.concatenate(tested)[test])
 
-    def _value(self, position: int, score: float) -> float:
-        scores = self.layout.scores
-        assert scores is not None
-        k = self.layout.numeric.index(position)
-        span = slice(scores.starts[k], scores.starts[k + 1])
-        return float(np.interp(score, scores.scores[span], scores.knots[span]))
+    def missing_features(self) -> dict[int, int]:
+        """By the position of their columns."""
+        positions = self.kinds["missing"].positions.tolist() if "missing" in self.kinds else []
+        start = sum(len(kind.positions) for kind in self.kinds.values()) - len(positions)
+        return {position: start + k for k, position in enumerate(positions)}
 
-    def describe(
-        self,
-        feature: int,
-        samples: Sequence[Table],
-        sample: int,
-        sign: float,
-        means: Array,
-        sides: Iterable[Table],
-    ) -> Description:
-        """`means` are the feature's in that sample and in the others, and `sides` some rows."""
+    def describe(self, feature: int, contrast: Contrast) -> Description:
         for name, positions, settings in self.kinds.values():  # noqa: B007
             if feature < len(positions):
                 break
             feature -= len(positions)
-        position, setting, table = (
-            int(positions[feature]),
-            float(settings[feature]),
-            samples[sample],
-        )
-        subject, view = called(table, position), "column"
-        if name == "mean":
-            cells = (part.floats()[:, position] for part in sides)
-            a, b = (float(own[own == own].sum() / max((own == own).sum(), 1)) for own in cells)
-            digits = int(np.clip(3 + math.log10(abs(a) / (abs(a - b) or 1) + 1), 3, 15))
-            text = f"has a mean of {a:.{digits}g} in {table.label}, against {b:.{digits}g}"
-        elif name in ("rank", "spread"):
-            words = (
-                ("higher", "lower") if name == "rank" else ("more spread out", "less spread out")
-            )
-            text = f"is {words[int(sign < 0)]} in {table.label}"
-        else:
-            state, view = "missing", "category"
-            if name == "category":
-                state = "a rare label" if setting != setting else spelt(samples, position, setting)
-            elif name == "value":
-                state = f"exactly {self._value(position, setting):.6g}"
-            elif name == "band":
-                last = feature + 1 == len(positions) or positions[feature + 1] != position
-                ends = setting, math.inf if last else settings[feature + 1]
-                state, view = (
-                    "between {:.4g} and {:.4g}".format(*(self._value(position, e) for e in ends)),
-                    "column",
-                )
-            elif name == "tail":
-                state = (
-                    f"{'below' if setting < 0 else 'above'} {self._value(position, setting):.4g}"
-                )
-                view, means = (
-                    "tail" if abs(setting) > 1 else "column",
-                    1 - means if setting < 0 else means,
-                )
-            a, b = 100 * means
-            text = f"is {state} in {a:.3g}% of {table.label}, against {b:.3g}%"
-        return Description(view, (name_of(table, position),), f"{subject} {text}", ((position,),))
+        position, setting = int(positions[feature]), float(settings[feature])
+        last = feature + 1 == len(positions) or positions[feature + 1] != position
+        ends = setting, math.inf if last else float(settings[feature + 1])
+        return describe_column(self.layout, name, position, ends, contrast)

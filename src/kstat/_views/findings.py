@@ -24,7 +24,9 @@ Lead = tuple[float, Callable[[], Description]]  # with minus the logarithm of it
 
 
 def name_of(table: Table, position: int) -> Hashable:
-    return table.names[position] if table.names else position
+    if table.names:
+        return table.names[position]
+    return (table.label, position) if table.label.startswith("variable ") else position
 
 
 def all_names(table: Table) -> tuple[Hashable, ...]:
@@ -34,7 +36,7 @@ def all_names(table: Table) -> tuple[Hashable, ...]:
 def called(table: Table, position: int, whose: str = "") -> str:
     """A column in a sentence. `whose` names its table, where that is not plain."""
     start = next((a for a, b in table.vectors if a <= position < b), None)
-    if isinstance(own := name_of(table, position), str):
+    if isinstance(own := table.names[position] if table.names else position, str):
         name = repr(own)
     elif table.names is None and (table.n_columns == 1 or start is not None):
         name = whose or "the value"
@@ -49,7 +51,7 @@ def spelt(tables: Sequence[Table], position: int, code: float) -> str:
     labels = (table.spell(code) for table in tables if table.spell)
     if (label := next((one for one in labels if one is not None), None)) is not None:
         return repr(label)
-    return "one label" if position in tables[0].categorical and code > 2**32 else f"{code:.6g}"
+    return "one label" if position in tables[0].categorical and code > 2**32 else f"{code:.15g}"
 
 
 def strongest(leads: Iterable[Lead], pvalue: float) -> list[tuple[float, Description]]:

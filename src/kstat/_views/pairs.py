@@ -115,6 +115,12 @@ class Basis:
             Operation.DOT, self.values[self.kinds <= 0].T.astype(np.float64, order="C")
         )
 
+    def score_beside(self, feature: int) -> int:
+        """The normal score of which the feature is a square or a cosine; or the feature itself."""
+        own = np.flatnonzero((self.positions == self.positions[feature]) & (self.kinds == 0))
+        own = [k for k in own if self.tables[k] is self.tables[feature]]
+        return int(own[0]) if own and self.kinds[feature] > 0 else feature
+
     def called(self, feature: int) -> str:
         table, position = self.tables[feature], int(self.positions[feature])
         name, kind = called(table, position, table.label), self.kinds[feature]
@@ -213,16 +219,21 @@ class Cells:
         return (int(self.left.positions[self.a[cell]]),), (int(self.right.positions[self.b[cell]]),)
 
     def _describe(self, cell: int) -> Description:
-        sides = (self.left, self.a[cell]), (self.right, self.b[cell])
-        (first, second), kinds = (
-            (basis.called(k) for basis, k in sides),
-            [basis.kinds[k] for basis, k in sides],
+        bases, features = (self.left, self.right), [self.a[cell], self.b[cell]]
+        plain = [basis.score_beside(k) for basis, k in zip(bases, features, strict=True)]
+        correlation = self.z[cell] / math.sqrt(self.n - 1)
+        # A monotonic relation also relates the squares and cosines, and one of those may win.
+        linear = (
+            np.einsum("i,i->", self.left.values[plain[0]], self.right.values[plain[1]]) / self.n
         )
-        if max(kinds) > 1:
-            text = f"{first} and {second} are related, but not monotonically"
+        if abs(linear) >= 0.8 * abs(correlation):
+            features, correlation = plain, linear
+        sides = list(zip(bases, features, strict=True))
+        both = " and ".join(basis.called(k) for basis, k in sides)
+        if max(basis.kinds[k] for basis, k in sides) > 1:
+            text = f"{both} are related, but not monotonically"
         else:
-            correlation = self.z[cell] / math.sqrt(self.n - 1)
-            text = f"{first} and {second} have a correlation of {correlation:.2g}"
+            text = f"{both} have a correlation of {correlation:.2g}"
         names = tuple(name_of(basis.tables[k], int(basis.positions[k])) for basis, k in sides)
         return Description("pair", names, text, self.positions(cell))
 

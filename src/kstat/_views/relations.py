@@ -11,6 +11,7 @@ from kstat._data import Table
 from kstat._linalg import inverse_root, matmul
 from kstat._utils import Array
 from kstat._utils.sampling import draw_rows
+from kstat._views.column_words import Contrast
 from kstat._views.columns import by_bin, common_codes
 from kstat._views.findings import Description, called, name_of, spelt
 from kstat.kernels._layout import Layout
@@ -44,10 +45,7 @@ def _terms(
         parts.append(cells == levels)
         positions += [k] * len(levels)
         codes += levels.tolist()
-    values, owners = (
-        np.hstack(parts),
-        np.array(positions),
-    )
+    values, owners = np.hstack(parts), np.array(positions)
     if len(owners) > MOST_TERMS:
         some = _standardised(values[draw_rows(len(values), COMPARED_ROWS, rng)]).T.astype(
             np.float32, order="C"
@@ -112,10 +110,9 @@ class RelationView:
         name = called(samples[0], position)
         return name if code != code else f"{name} = {spelt(samples, position, code)}"
 
-    def describe(
-        self, feature: int, samples: Sequence[Table], sample: int, sign: float, *_: object
-    ) -> Description:
-        count, label = len(self.explained), samples[sample].label
+    def describe(self, feature: int, contrast: Contrast) -> Description:
+        samples, sign = contrast.samples, contrast.sign
+        count, label = len(self.explained), samples[contrast.sample].label
         if feature < 2 * count:
             terms = self.explained[feature % count], self.partners[feature % count]
             own, other = (self._called(term, samples) for term in terms)

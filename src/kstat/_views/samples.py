@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ from kstat._data import Table, deferred, pool, pooled_rows, spans
 from kstat._statistics.mmd import Bins
 from kstat._utils import Array
 from kstat._utils.sampling import deal, draw_rows
+from kstat._views.column_words import Contrast
 from kstat._views.columns import ColumnView
 from kstat._views.detail import affordable_rows, detail_tables
-from kstat._views.findings import CONSIDERED, Description, Lead, all_names
+from kstat._views.findings import CONSIDERED, LISTED_BELOW, Description, Lead, all_names
 from kstat._views.relations import RelationView
 from kstat.kernels._layout import Layout
 from kstat.nulls import Permutation
@@ -30,6 +32,10 @@ FITTED_ROWS, FITTED_CELLS = 2**13, 2**19
 KEPT_ROWS, KEPT_CELLS = 2**16, 2**21  # for the views that need the rows at hand
 READ_CELLS = 2**26  # by the view of columns; of a larger table it reads random rows
 SINGLE = 2.4e-7
+WHOLE_VIEWS = {
+    "joint": "the samples differ as a whole",
+    "detail": "the samples differ in their fine structure",
+}
 
 
 class Dealt(NamedTuple):
@@ -108,15 +114,63 @@ class _Block(NamedTuple):
     sums: Array
     sizes: Array
     shares: Array
+
+
+class _Findings(NamedTuple):
+    """The evidence of a search, and what it takes to put that into words."""
+
+    evidence: Evidence
+    columns: ColumnView
+    blocks: Sequence[_Block]
+    samples: Sequence[Table]
+    bins: Bins
+    paired: bool  # whether units trade within pairs or strata
     kept: tuple[Table, Array]  # random rows, with their bins
 
-    def describe(
-        self, feature: int, samples: Sequence[Table], groups: Array, sample: int, sign: float
-    ) -> Description:
-        sides = [groups == sample, groups != sample]
-        means = np.array([self.sums[s, feature].sum() / max(self.sizes[s].sum(), 1) for s in sides])
-        rows = (self.kept[0].rows(side[self.kept[1]]) for side in sides)
-        return self.view.describe(feature, samples, sample, sign, means, rows)
+    def _weights(self, sample: int) -> Array:
+        """[side, bin]: for each row, so that both sides have the same mix of pairs or strata."""
+        sides = np.array([self.bins.groups == sample, self.bins.groups != sample])
+        if not self.paired:
+            return 1.0 * sides
+        pools = self.bins.pools + 1
+        rows = np.array([np.bincount(pools, self.bins.sizes * side) for side in sides])
+        return sides * (pools > 0) * (rows[::-1] / rows.sum(axis=0).clip(1))[:, pools]
+
+    def _feature(self, feature: int) -> Description:
+        sample, sign = int(self.evidence.samples[feature]), self.evidence.signs[feature]
+        block, count = self.blocks[0], len(self.blocks[0].shares)
+        if feature >= count:
+            block, feature = self.blocks[1], feature - count
+        weights, (rows, labels) = self._weights(sample), self.kept
+        totals = (weights * block.sizes).sum(axis=1).clip(1e-9)
+        means = (weights * block.sums[:, feature]).sum(axis=1) / totals
+        at_hand = (rows, weights[:, labels]) if len(labels) == self.bins.sizes.sum() else None
+        found = block.view.describe(feature, Contrast(self.samples, sample, sign, means, at_hand))
+        return found._replace(text=found.text + ", like for like" * self.paired)
+
+    def _describe(self, feature: int, suffix: str = "") -> Description:
+        """Cells that go missing move all the features of their column, and are then the finding."""
+        found, missing = self._feature(feature), self.columns.missing_features()
+        for own in (missing[k] for k in found.positions[0] if k in missing):
+            if self.evidence.features[own] > -math.log(LISTED_BELOW):
+                return self._feature(own)
+        return found._replace(text=found.text + suffix)
+
+    def _describe_test(self, test: int) -> Description:
+        """A χ² test says only that a column differs, so its strongest feature says how."""
+        own = self.columns.features_beside(test)
+        best = int(own[self.evidence.features[own].argmax()])
+        return self._describe(best, ", among other changes in it")
+
+    def leads(self, n_joint: int) -> Iterator[Lead]:
+        evidence, names = self.evidence, all_names(self.samples[0])
+        for k, found in enumerate(evidence.kernels):
+            view = "joint" if k < n_joint else "detail"
+            yield found, functools.partial(Description, view, names, WHOLE_VIEWS[view])
+        for k in np.argsort(-evidence.tests, kind="stable")[:CONSIDERED].tolist():
+            yield evidence.tests[k], functools.partial(self._describe_test, k)
+        for k in np.argsort(-evidence.features, kind="stable")[: 2 * CONSIDERED].tolist():
+            yield evidence.features[k], functools.partial(self._describe, k)
 
 
 def _feature_sums(blocks: Sequence[_Block], tests: Array, test_shares: Array) -> FeatureSums:
@@ -130,39 +184,6 @@ def _feature_sums(blocks: Sequence[_Block], tests: Array, test_shares: Array) ->
     shares = np.concatenate([block.shares for block in blocks])
     tests = np.pad(tests, (0, len(shares) - len(tests)), constant_values=-1)
     return FeatureSums(sums, sizes, shares, tests, test_shares)
-
-
-def _leads(
-    evidence: Evidence, blocks: Sequence[_Block], samples: Sequence[Table], bins: Bins, n_joint: int
-) -> Iterator[Lead]:
-    table, at = samples[0], 0
-    for k, found in enumerate(evidence.kernels):
-        view, how = (
-            ("joint", "as a whole") if k < n_joint else ("detail", "in their fine structure")
-        )
-        yield (
-            found,
-            functools.partial(Description, view, all_names(table), f"the samples differ {how}"),
-        )
-
-    def describe(block: _Block, start: int, k: int) -> Description:
-        where = int(evidence.samples[start + k]), evidence.signs[start + k]
-        return block.describe(k, samples, bins.groups, *where)
-
-    def describe_test(test: int) -> Description:
-        """A χ² test says only that a column differs, so its strongest feature says how."""
-        assert isinstance(blocks[0].view, ColumnView)
-        own = blocks[0].view.features_beside(test)
-        found = describe(blocks[0], 0, int(own[evidence.features[own].argmax()]))
-        return found._replace(text=f"{found.text}, among other changes in it")
-
-    for k in np.argsort(-evidence.tests, kind="stable")[:CONSIDERED].tolist():
-        yield evidence.tests[k], functools.partial(describe_test, k)
-    for block in blocks:
-        own = evidence.features[at : at + len(block.shares)]
-        for k in np.argsort(-own, kind="stable")[:CONSIDERED].tolist():
-            yield own[k], functools.partial(describe, block, at, k)
-        at += len(own)
 
 
 def search_samples(
@@ -196,20 +217,14 @@ def search_samples(
     shares = {view: share / total for view, share in shares.items()}
 
     each, tests, test_shares = columns.shares(read.sums.sum(axis=0), int(read.sizes.sum()), paired)
-    blocks = [_Block(columns, read.sums, read.sizes, shares["columns"] * each, (rows, labels))]
+    blocks = [_Block(columns, read.sums, read.sizes, shares["columns"] * each)]
     if relations:
-        blocks.append(
-            _Block(
-                relations,
-                relations.sums,
-                sizes,
-                shares["relations"] * relations.shares,
-                (rows, labels),
-            )
-        )
+        own = shares["relations"] * relations.shares
+        blocks.append(_Block(relations, relations.sums, sizes, own))
     tables = [sums._replace(share=shares["joint"] / len(joint)) for sums in joint]
     tables += [KernelSums(table, SINGLE, shares["detail"] / len(details), 1.0) for table in details]
     features = _feature_sums(blocks, tests, shares["columns"] * test_shares)
     moves = Relabelling(bins, dealt.whole_units)
     test, evidence = search_bins(tables, features, moves, null, rng, shows_first=bool(joint))
-    return test, list(_leads(evidence, blocks, samples, bins, len(joint)))
+    found = _Findings(evidence, columns, blocks, samples, bins, paired, (rows, labels))
+    return test, list(found.leads(len(joint)))

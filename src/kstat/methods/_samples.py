@@ -132,7 +132,7 @@ class Comparison:
         outcome = self._found(
             Outcome(best.method, best.estimator, best.statistic, test, spread), leads
         )
-        return outcome.noting(*note_if_few(log_relabellings(bins), binning.name))
+        return outcome.noting(*binning.notes, *note_if_few(log_relabellings(bins), binning.name))
 
     def _by_runs(self, null: BlockPermutation, look: Look | None = None) -> Outcome:
         null._check_rows(self.sizes)

@@ -44,19 +44,11 @@ from kstat.nulls._copies import find_copies, first_of_each, note_on_copies
 from kstat.nulls._dependence import calibrate_pair
 from kstat.nulls._kinds import choose_null
 from kstat.nulls._memory import TOO_SHORT, Series, memory, note_if_short
-from kstat.nulls._order import (
-    alike_in_both,
-    doubt_of_order,
-    note_on_series,
-)
+from kstat.nulls._order import TRENDING, alike_in_both, doubt_of_order, note_on_series
 from kstat.nulls._pvalues import Calibration, bonferroni
 from kstat.nulls._shift import shift_test
 from kstat.nulls._unit_pairing import calibrate_series, permute_unit_pairing
-from kstat.nulls._units import (
-    Units,
-    block_units,
-    note_if_few,
-)
+from kstat.nulls._units import Units, block_units, note_if_few
 from kstat.nulls._wild import wild_bootstrap, with_length
 
 # Of the level; benchmarks/view_power.py measures them.
@@ -116,16 +108,19 @@ def without_copies(kernels: Kernels, variables: Tables) -> tuple[Tables, list[st
     return [table.rows(first_of_each(sets)) for table in variables], [note]
 
 
+def _as_series(method: Method, kernels: Kernels, variables: Tables, rng: Generator) -> Outcome:
+    outcome = _by_rows_in_order(method, kernels, variables, None, None, rng)
+    return outcome.noting(note_on_series(variables, "they were tested as time series" + ROWS_ALONE))
+
+
 def relate_in_order(method: Method, kernels: Kernels, variables: Tables, rng: Generator) -> Outcome:
     """The default test of two variables. Neighbours that are alike in only one do no harm."""
     method = method._for_variables(kernels, variables)
     looks = alike_in_both(variables, _columns_read(kernels, variables))
     if looks and method._keeps_units and all(look.fades() for look in looks):
-        outcome = _by_rows_in_order(method, kernels, variables, None, None, rng)
+        outcome = _as_series(method, kernels, variables, rng)
         if not any(TOO_SHORT in note for note in outcome.notes):  # else it is as good as a trend
-            return outcome.noting(
-                note_on_series(variables, "they were tested as time series" + ROWS_ALONE)
-            )
+            return outcome
     outcome = method._hsic_search(kernels, variables, "auto", rng)
     return outcome.noting(doubt_of_order(variables)) if looks else outcome
 
@@ -144,6 +139,7 @@ def noting_views(outcome: Outcome, views: Sequence[tuple[View, float]]) -> Outco
 
 def _with_views(
     outcome: Outcome,
+    method: Method,
     kernels: Kernels,
     variables: Tables,
     units: Units | None,
@@ -152,12 +148,11 @@ def _with_views(
 ) -> Outcome:
     """The other views are calibrated as the joint kernel was."""
     test, n, layouts = outcome.calibration, variables[0].n_rows, [*map(layout_of, kernels)]
-    named = named_among(null, [Permutation])
-    is_series, exact = (
-        isinstance(test.null, SERIES_NULLS),
-        (named or Permutation()) if test.exact_level else None,
-    )
-    rows = Rows(units, exact, None if is_auto(null) and not (units or is_series) else is_series)
+    named, is_series = named_among(null, [Permutation]), isinstance(test.null, SERIES_NULLS)
+    ordered = bool(units or is_series)
+    may_look = is_auto(null) and not ordered and not any(TRENDING in n for n in outcome.notes)
+    exact = (named or Permutation()) if test.exact_level else None
+    rows = Rows(units, exact, None if may_look else is_series)
 
     def calibrate(left: Centred, right: Centred, gamma: float) -> Calibration:
         if units is not None:
@@ -168,10 +163,7 @@ def _with_views(
         return calibrate_pair(left, right, gamma, finer(rows.exact, SHARES["detail"]), rng)
 
     shares, views = dict(SHARES), {"joint": joint_view(test, variables)}
-    most, ordered = (
-        affordable_rows(outcome.work / 2, sum(t.n_columns for t in variables)),
-        bool(units or is_series),
-    )
+    most = affordable_rows(outcome.work / 2, sum(table.n_columns for table in variables))
 
     def add(name: str, kernels: Callable[[], list[Points]]) -> None:
         """Whether a view has a share must not depend on the pairing; whether it is run may."""
@@ -183,26 +175,16 @@ def _with_views(
 
     if features := Features.of(layouts, variables, units, rng):
         views["pairs"] = pairs_view(features, rows, shares["pairs"], rng)
-        is_series |= views["pairs"].is_series
+        if views["pairs"].is_series and not is_series:  # a pair of columns showed it
+            outcome = _as_series(method, kernels, variables, rng)
+            return _with_views(outcome, method, kernels, variables, None, null, rng)
         if not ordered and n >= FEWEST_ROWS:
-            add("linear", lambda: [] if is_series else [basis.linear() for basis in features.bases])
+            add("linear", lambda: [basis.linear() for basis in features.bases])
     if n >= FEWEST_ROWS and (n <= most or not ordered):
         chosen = draw_rows(n, most, rng) if n > most else slice(None)
-        add(
-            "detail",
-            lambda: (
-                []
-                if is_series and n > most
-                else narrow_kernels(layouts, [t.rows(chosen) for t in variables], rng)
-            ),
-        )
+        add("detail", lambda: narrow_kernels(layouts, [t.rows(chosen) for t in variables], rng))
     shares["joint"] += sum(share for name, share in SHARES.items() if name not in views)
-    outcome = noting_views(outcome, [(view, shares[name]) for name, view in views.items()])
-    if is_series and not rows.is_series:
-        return outcome.noting(
-            note_on_series(variables, "pairs of columns were tested as time series")
-        )
-    return outcome
+    return noting_views(outcome, [(view, shares[name]) for name, view in views.items()])
 
 
 def _relate(
@@ -247,7 +229,7 @@ def relate_variables(
     )
     if views:
         outcome = outcome._replace(calibration=as_asked(outcome.calibration, null))
-        outcome = _with_views(outcome, kernels, distinct, units, null, rng)
+        outcome = _with_views(outcome, chosen, kernels, distinct, units, null, rng)
     if notes:
         best = candidates(kernels)[outcome.calibration.strongest]
         details = {**outcome.details, "tested_statistic": outcome.statistic}

@@ -33,8 +33,10 @@ def _sets(variables: Variables, columns: Sequence[Sequence[int]]) -> tuple[Array
         parts = [part for table in tables for part in table.scan(functools.partial(_hashes, read))]
         hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + np.concatenate(parts)
     _, sets, counts = interruptible(np.unique, hashes, return_inverse=True, return_counts=True)
-    if (counts > 1).any():
-        counts[counts > 2 + 3 * np.quantile(counts[counts > 1], 0.9, method="lower")] = 1
+    # Between samples a few heaps are a difference. In one table they would pass for dependence.
+    usual = counts if len(variables[0]) > 1 else counts[counts > 1]
+    if len(usual):
+        counts[counts > 2 + 3 * np.quantile(usual, 0.95, method="lower")] = 1
     return sets, counts
 
 

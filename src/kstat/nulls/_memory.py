@@ -39,8 +39,13 @@ def _lagged(
     return points, size, lambda at: (points[:ANCHORS], points[(at + 1) * ANCHORS :][:ANCHORS])
 
 
-def _autocorrelations(series: Series, lags: Array) -> Array:
+def _lags(length: int) -> Array:
+    return np.unique(np.geomspace(1, max(length // 3, 1), 48).round().astype(np.int64))
+
+
+def autocorrelations(series: Series) -> Array:
     """Their sizes, in the kernel's feature space; 0 once they have sunk into the noise."""
+    lags = _lags(series.length)
     (points, size, pairs), found = _lagged(series, lags), np.zeros(len(lags))
     n = series.length if series.length <= WHOLE_SERIES else ANCHORS
     variance = _engine.paired(points, points).mean()
@@ -57,12 +62,16 @@ def _autocorrelations(series: Series, lags: Array) -> Array:
     return found
 
 
-def memory(series: Sequence[Series]) -> float:
-    """The mean lag of the autocovariance of the series' product: 9.5 rows for AR(1) with .9."""
-    lags = np.unique(np.geomspace(1, max(series[0].length // 3, 1), 48).round().astype(np.int64))
-    product = np.prod([_autocorrelations(one, lags) for one in series], axis=0)
-    masses = 2 * product * np.diff(lags, append=lags[-1] + 1)
+def mean_lag(correlations: Array, length: int) -> float:
+    """Of some `autocorrelations`: 9.5 rows for AR(1) with .9."""
+    lags = _lags(length)
+    masses = 2 * correlations * np.diff(lags, append=lags[-1] + 1)
     return float((masses * lags).sum() / (1 + masses.sum()))
+
+
+def memory(series: Sequence[Series]) -> float:
+    """The mean lag of the autocovariance of the series' product."""
+    return mean_lag(np.prod([*map(autocorrelations, series)], axis=0), series[0].length)
 
 
 def hidden_memory(remembered: float) -> float:

@@ -24,6 +24,7 @@ from kstat.nulls._resample import Pools
 MOST_SLOTS = 16, 256  # of a sample in one cell; more where cells are few
 LEAST_CELLS = 32
 FEW_MOVES = 1000
+UNEVEN, EVEN = 2.5, 1.5  # standard errors between the samples' sizes of unit
 OWN_POOL, MERGED_POOL = 3, 5  # groups of one size; and of several, cut to the smallest
 
 
@@ -55,6 +56,7 @@ class Binning(NamedTuple):
     of_row: Array
     name: str  # of the units
     independent: bool  # whether the bins are, of each other
+    notes: tuple[str, ...] = ()
 
 
 def among_samples(groups: Array | None, strata: Array | None, sizes: Array, name: str) -> Units:
@@ -135,6 +137,38 @@ def _stacks(
     return np.where(slots < most, stacks[firsts[pools] + cells], -1), slots
 
 
+def _even_size(sizes: Array, samples: Array, pools: Array) -> int:
+    """The most rows that a unit may keep, if its size is not to give its sample away."""
+    counts, k = np.bincount(pools), samples.max() + 1
+    in_pool = np.bincount(pools * k + samples, minlength=len(counts) * k).reshape(-1, k)
+    variances = in_pool * (1 - in_pool / counts[:, None]) / np.maximum(counts - 1, 1)[:, None]
+    caps, gaps = np.unique(np.geomspace(1, sizes.max(), 24).round()), []
+    for cap in caps:
+        cut = np.minimum(sizes, cap)
+        cut -= (np.bincount(pools, cut) / counts)[pools]
+        spread = np.einsum("p,pk->k", np.bincount(pools, cut * cut), variances)
+        gaps.append((np.bincount(samples, cut) ** 2 / (spread + 1e-9)).max() - 2 * math.log(k - 1))
+    if max(gaps) <= UNEVEN**2:
+        return int(sizes.max())
+    return int(caps[np.argmax(np.array(gaps) > EVEN**2) - 1])
+
+
+def _evened(binning: Binning, units: Units, samples: Array, rng: Generator) -> Binning:
+    """Large units cannot stand in for small ones. Each bin's spare rows follow it, in no pool."""
+    sizes = np.bincount(units.of_row)
+    if not np.ptp(sizes) or (most := _even_size(sizes, samples, units.pools)) == sizes.max():
+        return binning
+    keys = 2 * binning.of_row + (_ranks_within(units.of_row, rng) >= most)
+    keys, of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    groups, _, pools = (field[keys // 2] for field in binning.bins)
+    note = (
+        f"the {units.name} are larger in one sample than in another, so the p-value uses at most "
+        f"{most:,} random row{'s' * (most > 1)} of each"
+    )
+    bins = Bins(groups, sizes, np.where(keys % 2, -1, pools))
+    return binning._replace(bins=bins, of_row=of_row, notes=(note,) * (units.name != "copies"))
+
+
 def bin_units(units: Units, sizes: Array, bins: int | str, rng: Generator) -> Binning:
     """Each unit is a bin if they are few. Else a bin takes a slot from each cell of a stack."""
     k, samples = len(sizes), np.empty(len(units.pools), np.int64)
@@ -164,7 +198,8 @@ def bin_units(units: Units, sizes: Array, bins: int | str, rng: Generator) -> Bi
         if len(first) <= MAX_BINS + k:
             of_row = of_unit[units.of_row]
             found = Bins(samples[first], np.bincount(of_row), stacks[first])
-            return Binning(found, of_row, units.name, len(counts) == 1 or units.name == "copies")
+            independent = len(counts) == 1 or units.name == "copies"
+            return _evened(Binning(found, of_row, units.name, independent), units, samples, rng)
     raise ValueError(f"the {k} samples meet in too many different ways; test fewer at a time")
 
 

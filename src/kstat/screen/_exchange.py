@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
 
 from kstat import _engine
 from kstat._engine import Operation, Points, rounding
@@ -18,7 +19,7 @@ from kstat.kernels._auto import layout_of
 from kstat.nulls import BlockPermutation, Permutation
 from kstat.nulls._bins import permute_bins
 from kstat.nulls._copies import Variables
-from kstat.nulls._memory import Series, memory
+from kstat.nulls._memory import ENOUGH_MEMORIES, Series, autocorrelations, mean_lag, memory
 from kstat.nulls._order import CLEAR, LIKELY, Look, doubt_of_order, is_shared, note_on_series
 from kstat.nulls._pvalues import Calibration
 from kstat.nulls._runs import plan_runs
@@ -30,6 +31,8 @@ from kstat.screen._levels import Coder, Column
 RETESTED_BELOW = math.log(0.25)  # dependent rows make a p-value smaller, so a larger one stands
 FIRST_RESAMPLES = 499  # and twenty times as many, while the p-value is near their floor
 MAX_INDICATORS, KEPT_COLUMNS = 256, 64
+CAUTION = 2.5  # a memory may be so many times longer than it looks
+CLEAR_BELOW, UNCLEAR_BELOW = math.log(0.01), math.log(0.1)  # series are resampled between these
 SIGN_OF_SERIES = 1.0  # standard errors, in a column of a table that has shown clear ones
 
 
@@ -54,6 +57,26 @@ def _resolved(test: Callable[[Permutation], Calibration], n_tests: int) -> float
     return found.log_pvalue
 
 
+def _diluted(log_pvalue: Array, factors: Array) -> Array:
+    """That of a normal score whose variance is so many times larger than was thought."""
+    return math.log(2) + log_ndtr(ndtri_exp(log_pvalue - math.log(2)) / np.sqrt(factors))
+
+
+def _each_pair(
+    test: Callable[[Centred, Centred], float], columns: Sequence[Column], left: Array, right: Array
+) -> Array:
+    @functools.lru_cache(KEPT_COLUMNS)
+    def summary(k: int) -> Centred:
+        return centre(_points(columns[k]), cubes=False)[0][0]
+
+    found = np.empty(len(left))
+    with progress_bar("resampled pairs") as report:
+        for at, (a, b) in enumerate(zip(left.tolist(), right.tolist(), strict=True)):
+            found[at] = test(summary(a), summary(b))
+            report((at + 1) / len(left))
+    return found
+
+
 class Retest:
     """What the screen's tables call for, and the notes on it."""
 
@@ -66,15 +89,16 @@ class Retest:
     def _finish(self, retested: Array, doubted: Array, log_pvalue: Array) -> None:
         every = [table for samples in self.tables for table in samples]
         if retested.any():
-            self.notes.append(note_on_series(every, "the p-values allow for that"))
+            self.notes.append(f"in some columns {note_on_series(every, 'p allows for that')}")
         if (doubted & (log_pvalue < math.log(0.05))).any():
-            self.notes.append(doubt_of_order(every))
+            self.notes.append(f"in some columns {doubt_of_order(every)}")
 
     def two_sample(self, coder: Coder, log_pvalue: Array, views: bool) -> Array:
         sizes = np.array([sample.n_rows for sample in coder.tables])
         by_bins = functools.partial(self._by_bins, coder, len(log_pvalue), views)
         if self.units is not None:
             binning = bin_units(self.units, sizes, "auto", self.rng)
+            self.notes += binning.notes
             self.notes += note_if_few(log_relabellings(binning.bins), self.units.name)
             return np.array([by_bins(k, coder(k), binning) for k in range(len(log_pvalue))])
         small = np.flatnonzero((log_pvalue < RETESTED_BELOW) & self.looks)
@@ -119,7 +143,7 @@ class Retest:
         if self.units is not None:
             moves = block_units(self.units, sys.maxsize, self.rng).log_moves
             self.notes += note_if_few(moves, self.units.name)
-            return self._pairs(columns, left, right, len(left))
+            return self._by_units(columns, left, right, self.units)
         looks = []
         for samples in self.tables if self.looks else ():
             looks.append(Look.at(samples, range(samples[0].n_columns), sys.maxsize))
@@ -133,28 +157,40 @@ class Retest:
         )
         series = fading[left] & fading[right]
         at = np.flatnonzero(series & (log_pvalue < RETESTED_BELOW))
-        log_pvalue[at] = np.maximum(
-            log_pvalue[at], self._pairs(columns, left[at], right[at], len(left))
-        )
+        log_pvalue[at], series[at] = self._as_series(columns, left[at], right[at], log_pvalue[at])
         self._finish(series, ~series & is_shared(each[left], each[right]), log_pvalue)
         return log_pvalue
 
-    def _pairs(self, columns: Sequence[Column], left: Array, right: Array, n_tests: int) -> Array:
-        @functools.lru_cache(KEPT_COLUMNS)
-        def summary(k: int) -> Centred:
-            return centre(_points(columns[k]), cubes=False)[0][0]
+    def _by_units(
+        self, columns: Sequence[Column], left: Array, right: Array, units: Units
+    ) -> Array:
+        def test(a: Centred, b: Centred) -> float:
+            permute = functools.partial(permute_unit_pairing, a, b, units, rng=self.rng)
+            return _resolved(permute, len(left))
 
-        found = np.empty(len(left))
-        with progress_bar("resampled pairs") as report:
-            for at, (a, b) in enumerate(zip(left.tolist(), right.tolist(), strict=True)):
-                found[at] = self._pair(summary(a), summary(b), n_tests)
-                report((at + 1) / len(left))
-        return found
+        return _each_pair(test, columns, left, right)
 
-    def _pair(self, a: Centred, b: Centred, n_tests: int) -> float:
-        if (units := self.units) is not None:
-            return _resolved(
-                lambda null: permute_unit_pairing(a, b, units, null, self.rng), n_tests
-            )
-        remembered = memory([Series.of(a.points), Series.of(b.points)])
-        return calibrate_series([a, b], [(0, 1)], remembered, self.rng, 1999).log_pvalue
+    def _as_series(
+        self, columns: Sequence[Column], left: Array, right: Array, log_pvalue: Array
+    ) -> tuple[Array, Array]:
+        """The new log p-values, and which pairs are long enough to be told from trends.
+
+        A series holds about one independent row in 1 + 2·memory, and its evidence shrinks as much.
+        That settles the clear cases, and reaches further than resampling can.
+        """
+        n = len(columns[0].codes)
+        own = {k: autocorrelations(Series.of(_points(columns[k]))) for k in {*left, *right}}
+        remembered = np.array(
+            [mean_lag(own[a] * own[b], n) for a, b in zip(left, right, strict=True)]
+        )
+        long = n >= ENOUGH_MEMORIES * remembered
+        rough, cautious = (_diluted(log_pvalue, by * (1 + 2 * remembered)) for by in (1, CAUTION))
+        found = np.where(long, np.where(cautious < CLEAR_BELOW, cautious, rough), log_pvalue)
+
+        def test(a: Centred, b: Centred) -> float:
+            remembered = memory([Series.of(a.points), Series.of(b.points)])
+            return calibrate_series([a, b], [(0, 1)], remembered, self.rng, 1999).log_pvalue
+
+        at = long & (cautious >= CLEAR_BELOW) & (rough < UNCLEAR_BELOW)
+        found[at] = np.maximum(log_pvalue[at], _each_pair(test, columns, left[at], right[at]))
+        return found, long
