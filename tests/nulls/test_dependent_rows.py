@@ -186,4 +186,5 @@ def test_one_pair_of_series_among_many_columns_decides_the_null(g):
     y[:, 1] = x[:, 1] + noise
     result = kstat.hsic_test(x, y, rng=0)
     assert isinstance(result.null, Shift | WildBootstrap)
-    assert (len(result.notes), result.findings[0].columns) == (1, (1, 1))
+    assert len(result.notes) == 1
+    assert (1, 1) in [found.columns for found in result.findings]

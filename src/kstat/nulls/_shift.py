@@ -71,11 +71,11 @@ def _rotate_features(variables: Sequence[Centred], pairs: Pairs, rng: Generator)
 
 
 def shift_test(
-    variables: Sequence[Centred], pairs: Pairs, null: Shift, rng: Generator
+    variables: Sequence[Centred], pairs: Pairs, null: Shift, rng: Generator, *, quick: bool = False
 ) -> Calibration:
-    """Rank Γ among its rotations, for each pair of `variables`."""
+    """Rank Γ among its rotations, for each pair of `variables`; if `quick`, by their features."""
     n = len(variables[0].offsets)
-    whole = n <= ALL_PAIRS_ROWS
+    whole = n <= ALL_PAIRS_ROWS and not quick
     sums = _rotate_kernels(variables, pairs) if whole else _rotate_features(variables, pairs, rng)
     values = sums[:, np.r_[0, null.min_lag : n - null.min_lag + 1]] / (n * (n - 3))
     tolerances = np.array([tie_tolerance(variables[a], variables[b]) for a, b in pairs])

@@ -77,7 +77,8 @@ def calibrate_series(
     pairs: Pairs,
     remembered: float,
     rng: Generator,
-    n_resamples: int = 9999,
+    *,
+    quick: bool = False,
 ) -> Calibration:
     """The larger p-value of `WildBootstrap` and `Shift`, each of which holds where the other fails.
 
@@ -85,12 +86,11 @@ def calibrate_series(
     misses a memory that is longer than it looks.
     """
     n = len(variables[0].offsets)
-    wild = wild_bootstrap(
-        variables, pairs, with_length(WildBootstrap(n_resamples), n, remembered), rng
-    )
+    null = with_length(WildBootstrap(1999) if quick else WildBootstrap(), n, remembered)
+    wild = wild_bootstrap(variables, pairs, null, rng)
     if n > max(LONG_SERIES * remembered, ALL_PAIRS_ROWS):
         return wild._replace(draws=None)
-    shift = shift_test(variables, pairs, Shift(), rng)
+    shift = shift_test(variables, pairs, Shift(), rng, quick=quick)
     details = {"shift_pvalue": shift.pvalue, "wild_pvalue": wild.pvalue}
     return (shift if shift.pvalue >= wild.pvalue else wild._replace(draws=None))._replace(
         details=details

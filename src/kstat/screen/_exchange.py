@@ -189,7 +189,7 @@ class Retest:
 
         def test(a: Centred, b: Centred) -> float:
             remembered = memory([Series.of(a.points), Series.of(b.points)])
-            return calibrate_series([a, b], [(0, 1)], remembered, self.rng, 1999).log_pvalue
+            return calibrate_series([a, b], [(0, 1)], remembered, self.rng, quick=True).log_pvalue
 
         at = long & (cautious >= CLEAR_BELOW) & (rough < UNCLEAR_BELOW)
         found[at] = np.maximum(log_pvalue[at], _each_pair(test, columns, left[at], right[at]))
