@@ -117,8 +117,8 @@ class Basis:
 
     def score_beside(self, feature: int) -> int:
         """The normal score of which the feature is a square or a cosine; or the feature itself."""
-        own = np.flatnonzero((self.positions == self.positions[feature]) & (self.kinds == 0))
-        own = [k for k in own if self.tables[k] is self.tables[feature]]
+        scores = np.flatnonzero((self.positions == self.positions[feature]) & (self.kinds == 0))
+        own = [k for k in scores.tolist() if self.tables[k] is self.tables[feature]]
         return int(own[0]) if own and self.kinds[feature] > 0 else feature
 
     def called(self, feature: int) -> str:
