@@ -9,8 +9,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
+# The workers share the cores, so idle threads must not spin.
 test: $(VENV)/installed $(VENV)/group-test
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/ruff check .

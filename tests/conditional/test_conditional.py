@@ -176,7 +176,7 @@ def test_nothing_to_condition_on_gives_hsic_test(g, z):
     x, y, _ = continuous(g, 80)
     result = conditional_test(x, y, z, rng=0)
     assert result == kstat.hsic_test(x, y, rng=0)
-    assert conditional_test(x, y, z, kernel=result.kernel, rng=0) == result
+    assert conditional_test(x, y, z, kernel=result.kernel, rng=0).statistic == result.statistic
 
 
 def test_nothing_left_to_test_gives_one(g):

@@ -57,7 +57,8 @@ class Plan(NamedTuple):
         kernel = None if kernels[:2] == [None, None] else tuple(kernels[:2])
         choices = {"kernel": kernel, "method": self.method, "null": self.null or "auto"}
         policy = "keep" if tables[0].keeps_missing else "raise"
-        result = hsic_test(*tables[:2], **choices, rng=rng, nan_policy=policy)
+        x, y = (table._replace(label=name) for table, name in zip(tables, "xy", strict=False))
+        result = hsic_test(x, y, **choices, rng=rng, nan_policy=policy)
         notes = dict.fromkeys([*(note for table in tables for note in table.notes), *result.notes])
         return dataclasses.replace(result, n_omitted=omitted, notes=tuple(notes))
 
