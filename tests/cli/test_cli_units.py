@@ -1,5 +1,7 @@
 """--groups, --strata and --paired, and the findings in the report."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -69,3 +71,13 @@ def test_findings_spell_the_labels_of_the_file(frames, capsys, run):
     assert main(["two-sample", "a.csv", "b.csv"]) == 0
     assert "found    'site' is 'Unknown' in 33.8% of b.csv, against 0%" in capsys.readouterr().out
     assert run("two-sample", "a.csv", "b.csv")["findings"][0]["columns"] == ["site"]
+
+
+@pytest.mark.parametrize(
+    "command", ["two-sample all.csv --by arm", "independence all.csv --x height --y weight"]
+)
+def test_empty_rows_need_no_group(visits, run, command):
+    clean = run(*command.split(), "--groups", "subject")
+    Path("all.csv").write_text(Path("all.csv").read_text() + ",,,,\n" * 2)
+    padded = run(*command.split(), "--groups", "subject")
+    assert (padded["pvalue"], padded["n_omitted"]) == (clean["pvalue"], 2)

@@ -47,11 +47,9 @@ class Basis:
     @staticmethod
     def of(layout: Layout, table: Table, depth: int, strata: Array | None = None) -> "Basis":
         """With `depth` features of each numeric column. `strata` are the sizes of runs of rows."""
-        numeric, parts, facts = (
-            np.array(layout.numeric),
-            list[Any]([np.zeros((0, table.n_rows), np.float32)]),
-            [],
-        )
+        numeric = np.array(layout.numeric)
+        parts = list[Any]([np.zeros((0, table.n_rows), np.float32)])
+        facts = []
         if layout.scores is not None:
             scores = layout.scores(table.floats(), layout.numeric).T.astype(np.float32, order="C")
             # A logistic curve stands for the normal one, and Chebyshev's recurrence for cosines.
@@ -154,12 +152,10 @@ class Cells:
         a, b = np.divmod(at, z.shape[1])
         evidence = self._evidence(z[a, b], a, b)
         best = np.argsort(-evidence, kind="stable")[:CONSIDERED]
-        self.a, self.b, self.z, self.evidence = (
-            a[best],
-            b[best],
-            z[a[best], b[best]],
-            evidence[best],
-        )
+        self.a = a[best]
+        self.b = b[best]
+        self.z = z[a[best], b[best]]
+        self.evidence = evidence[best]
 
     def _evidence(self, z: Array, a: Array, b: Array) -> Array:
         """The logarithm of a cell's share over its p-value, for independent rows."""

@@ -97,10 +97,8 @@ def _read(view: ColumnView, samples: Sequence[Table], dealt: Dealt, rng: Generat
             for run, these, sizes in zip(runs, labels, counts, strict=True)
         )
         parts.append(part := sample.add_up(_read_chunk, jobs, len(runs), "column sums"))
-        part.kept, start = (
-            [(rows, own[0] + bins, scores) for rows, bins, scores in part.kept],
-            start + sample.n_rows,
-        )
+        part.kept = [(rows, own[0] + bins, scores) for rows, bins, scores in part.kept]
+        start = start + sample.n_rows
     sums, sizes = (
         np.concatenate(each) for each in zip(*((p.sums, p.sizes) for p in parts), strict=True)
     )

@@ -93,10 +93,8 @@ class Features(NamedTuple):
 def pairs_view(features: Features, rows: Rows, share: float, rng: Generator) -> View:
     """Each variable against those before it."""
     bases, pools, runs = features
-    every, ends = (
-        Basis.joined(bases[:-1]) if bases[2:] else bases[0],
-        np.cumsum([len(b.values) for b in bases]),
-    )
+    every = Basis.joined(bases[:-1]) if bases[2:] else bases[0]
+    ends = np.cumsum([len(b.values) for b in bases])
     steps = [Cells(every.first(end), basis) for end, basis in zip(ends, bases[1:], strict=False)]
     offsets = np.log(np.arange(1, len(bases)) / math.comb(len(bases), 2))
     best = int(np.argmax([cells.evidence[0] for cells in steps] + offsets))
@@ -129,10 +127,8 @@ def narrow_kernels(
     layouts: Sequence[Layout], variables: Sequence[Table], rng: Generator
 ) -> list[Points]:
     """One for each variable, or fewer if one has no fine structure."""
-    reach, pairs = (
-        [min(2.2 / math.sqrt(variables[0].n_rows), 0.15)],
-        zip(layouts, variables, strict=True),
-    )
+    reach = [min(2.2 / math.sqrt(variables[0].n_rows), 0.15)]
+    pairs = zip(layouts, variables, strict=True)
     return [
         points for layout, table in pairs for points in narrow_points(layout, table, reach, rng)
     ]

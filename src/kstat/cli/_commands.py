@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import kstat
+from kstat._data import Table
 from kstat._utils import Array
 from kstat.cli._cells import Reading
 from kstat.cli._columns import Columns
@@ -68,10 +69,14 @@ def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, int]:
     return roles
 
 
-def _unit_labels(column: Column) -> Array:
-    if (missing := np.isnan(column.values)).any():
+def _unit_labels(column: Column, table: Table) -> Array:
+    """A row that is empty in the tested `table` too is omitted, so any label will do for it."""
+    missing = np.isnan(column.values)
+    if column.file.options.nan_policy == "omit":
+        missing[missing] = ~np.isnan(table.values[missing]).all(axis=1)
+    if missing.any():
         raise ValueError(f"{column.first(missing)}, but every row needs its group or stratum")
-    return column.values
+    return np.nan_to_num(column.values, nan=-1)
 
 
 def _compared(files: Sequence[File], arguments: argparse.Namespace) -> tuple[Columns, list[str]]:
@@ -102,7 +107,9 @@ def two_sample(files: Sequence[File], arguments: argparse.Namespace) -> Report:
     named = {role: names.pop() for role in reversed(roles)}
     tables = [columns.table(names, str(file.path), k) for k, file in enumerate(files)]
     samples, by = tables, named.pop("by", None)
-    whole = {role: [*map(_unit_labels, columns.parts[name])] for role, name in named.items()}
+    whole = {
+        role: [*map(_unit_labels, columns.parts[name], tables)] for role, name in named.items()
+    }
     units: dict[str, Any] = whole | {"paired": arguments.paired}
     if by is not None:
         parts = _split(columns.parts[by][0])
@@ -144,7 +151,8 @@ def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report
     if arguments.given:  # the alignment and the screen would mislead, as they ignore what is given
         return Report(arguments, columns, variables, kstat.conditional_test(*tables, **choices))
     units: dict[str, Any] = {
-        role: _unit_labels(columns.parts[names.file.names[k]][0]) for role, k in roles.items()
+        role: _unit_labels(columns.parts[names.file.names[k]][0], tables[0])
+        for role, k in roles.items()
     }
     result, screen = kstat.hsic_test(*tables, **choices | units), None
     if arguments.top and all(map(columns.can_screen, variables.values())):

@@ -104,11 +104,9 @@ class KernelMean:
         named = {"x": x} if weights is None else {"x": x, "weights": weights}
         (table, *given), _ = read_variables(named, nan_policy, 1, [columns_read(kernel)])
         weights = one_column(given[0]) if given else np.full(table.n_rows, 1 / table.n_rows)
-        self._kernel, self._table, self._weights = (
-            fit_kernel(kernel, [table]),
-            own_copy(table),
-            weights,
-        )
+        self._kernel = fit_kernel(kernel, [table])
+        self._table = own_copy(table)
+        self._weights = weights
         check_readable(self._kernel, table)
 
     @staticmethod

@@ -115,10 +115,8 @@ class Auto(Kernel):
             return self
         sample = fitting_rows(tables)
         sample = sample._replace(values=sample.floats())
-        layout, bandwidth = (
-            Layout.fit(sample, tables, {*sample.locate(self.categorical)}),
-            self.bandwidth,
-        )
+        layout = Layout.fit(sample, tables, {*sample.locate(self.categorical)})
+        bandwidth = self.bandwidth
         if bandwidth is None:
             bandwidth = median_distance(
                 tables, layout.typical_rows(sample), layout.squared_distances

@@ -80,10 +80,8 @@ def merge_spellings(values: Array, counts: Array, lengths: Array, half: bool) ->
     if not (same := same_as_previous(values, counts, lengths, half)).any():
         return values, values, counts, lengths
     firsts = np.flatnonzero(~same)
-    lasts, lengths = (
-        np.r_[firsts[1:], len(values)] - 1,
-        np.add.reduceat(~same, np.cumsum(lengths) - lengths),
-    )
+    lasts = np.r_[firsts[1:], len(values)] - 1
+    lengths = np.add.reduceat(~same, np.cumsum(lengths) - lengths)
     return values[firsts], values[lasts], np.add.reduceat(counts, firsts), lengths
 
 
@@ -119,12 +117,10 @@ def _fit_counts(values: Array, counts: Array, lengths: Array, half: bool = False
         changes = np.diff(np.floor(scores * KNOTS_PER_UNIT), prepend=np.inf, append=np.inf) != 0
         changes[starts] = True
         kept = changes[:-1] | changes[1:] | (lengths <= ALL_KNOTS).repeat(lengths)
-        lows, highs, scores, lengths = (
-            lows[kept],
-            highs[kept],
-            scores[kept],
-            np.add.reduceat(kept, starts),
-        )
+        lows = lows[kept]
+        highs = highs[kept]
+        scores = scores[kept]
+        lengths = np.add.reduceat(kept, starts)
         starts = np.cumsum(lengths) - lengths
     knots = lows.astype(np.float64)
     slopes = _middle_slope(knots, scores, starts, lengths).tolist()
@@ -134,10 +130,8 @@ def _fit_counts(values: Array, counts: Array, lengths: Array, half: bool = False
     ]
     edges = np.r_[starts, len(knots)]
     if (wide := np.flatnonzero(highs != lows)).size:  # the map is flat across a value's spellings
-        knots, scores = (
-            np.insert(knots, wide + 1, highs[wide]),
-            np.insert(scores, wide, scores[wide]),
-        )
+        knots = np.insert(knots, wide + 1, highs[wide])
+        scores = np.insert(scores, wide, scores[wide])
         edges += np.searchsorted(wide, edges)
     spans = map(slice, edges[:-1].tolist(), edges[1:].tolist())
     return [(knots[span], scores[span], tail) for span, tail in zip(spans, tails, strict=True)]

@@ -77,10 +77,8 @@ class Exact(Method):
         sizes = np.array([sample.n_rows for sample in samples])
         if isinstance(null, Permutation):
             bins, _, each = self._shuffled_sums(kernel, samples, null, rng)
-            sums, error = (
-                np.concatenate([one.tables for one in each]),
-                max(one.rounding for one in each),
-            )
+            sums = np.concatenate([one.tables for one in each])
+            error = max(one.rounding for one in each)
             test = permute_bins(sums, bins, error, null, rng)
             return binned_outcome(test, sums[test.strongest], bins)
         parts = embed_members(kernel, pool(samples))

@@ -107,10 +107,8 @@ class Comparison:
         return self._found(joint._replace(calibration=test, details=details), leads)
 
     def _by_bins(self, binning: Binning, null: Any) -> Outcome:
-        each, bins = (
-            self.method._bin_sums(self.kernel, self.samples, binning, self.rng),
-            binning.bins,
-        )
+        each = self.method._bin_sums(self.kernel, self.samples, binning, self.rng)
+        bins = binning.bins
         tables, moves = np.concatenate([one.tables for one in each]), Permutation(null.n_resamples)
         parts, leads = len(each[0].tables), list[Lead]()
         if self.views and bins.sizes[bins.pools >= 0].sum() >= 4:

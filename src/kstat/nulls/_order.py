@@ -161,10 +161,8 @@ def _layout(table: Table, column: int) -> float:
 
     It is then sorted, or holds labels in a few long runs, or repeats exactly as a design's does.
     """
-    alone, step = (
-        table._replace(values=table.values[:, column : column + 1]),
-        -(-table.n_rows // (4 * ANCHORS)),
-    )
+    alone = table._replace(values=table.values[:, column : column + 1])
+    step = -(-table.n_rows // (4 * ANCHORS))
     cells = alone.rows(slice(0, table.n_rows, step)).values[:, 0]
     starts = np.flatnonzero(np.r_[True, cells[1:] != cells[:-1]])
     runs, length = cells[starts], table.n_rows / len(starts)

@@ -62,10 +62,8 @@ class _Kernel:
         self.resampler, self.tolerance = moves.resampler(sums.table, sums.rounding, sums.size)
         self.observed = self.resampler.observed() * factors[0]
         values = np.sort(self.resampler.draw(pilot) * factors[1:])
-        self._edge, self._offset = (
-            values[-PILOT_TAIL - 1],
-            math.log(sums.share * len(pilot) / PILOT_TAIL),
-        )
+        self._edge = values[-PILOT_TAIL - 1]
+        self._offset = math.log(sums.share * len(pilot) / PILOT_TAIL)
         excess = values[-PILOT_TAIL:].mean() - self._edge
         self._scale = max(
             excess,

@@ -37,10 +37,8 @@ def _tables(columns: Sequence[Column], first_rows: int) -> tuple[Array, Array, A
     width = min(max(len(column.counts) for column in columns), MOST_LEVELS)
     (first, both), totals = np.zeros((2, len(columns), width)), np.zeros((2, len(columns), 1))
     for k, column in enumerate(columns):
-        own, counts = (
-            np.bincount(column.codes[:first_rows] + 1, minlength=len(column.counts) + 1)[1:],
-            column.counts,
-        )
+        own = np.bincount(column.codes[:first_rows] + 1, minlength=len(column.counts) + 1)[1:]
+        counts = column.counts
         totals[:, k, 0] = own.sum(), counts.sum()
         if len(counts) > width:
             kept = np.argsort(-counts, kind="stable")[:width]

@@ -128,10 +128,8 @@ class Retest:
         if not views or bins.sizes[bins.pools >= 0].sum() < 8:
             test = functools.partial(permute_bins, sums, bins, rounding(points), whole_units=True)
             return _resolved(lambda null: test(null, self.rng), n_tests)
-        dealt, joint = (
-            Dealt(bins, binning.of_row[present], True),
-            [KernelSums(sums[0], rounding(points), 1.0)],
-        )
+        dealt = Dealt(bins, binning.of_row[present], True)
+        joint = [KernelSums(sums[0], rounding(points), 1.0)]
         search = functools.partial(
             search_samples, layout_of(Auto()._fit(samples)), samples, dealt, joint, 0.0
         )

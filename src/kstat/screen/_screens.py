@@ -61,10 +61,8 @@ def _counting_copies_once(
     starts = np.cumsum([table.n_rows for table in tables[0][:-1]], dtype=np.int64)
     rows = [first_of_each(own) for own in np.split(sets, starts)]
     distinct = [[*map(Table.rows, samples, rows)] for samples in tables]
-    found, whole = (
-        screen(distinct, Retest(distinct, None, rng)),
-        screen(tables, Retest(tables, None, rng, looks=False)),
-    )
+    found = screen(distinct, Retest(distinct, None, rng))
+    whole = screen(tables, Retest(tables, None, rng, looks=False))
     notes = (*found.notes, note_on_copies(sets, "the p-values count each once"))
     sizes = {name: getattr(whole, name) for name in ("statistic", "alignment", "n_rows")}
     return dataclasses.replace(found, notes=notes, **sizes)

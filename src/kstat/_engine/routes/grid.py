@@ -225,10 +225,8 @@ class Grid(Summer):
         return sums
 
     def half_table(self, left: Array, right: Array, groups: Groups) -> Array:
-        table, batches = (
-            -np.diag(groups.sum(left * right)),
-            [*chunks(len(groups.starts), self.batch)],
-        )
+        table = -np.diag(groups.sum(left * right))
+        batches = [*chunks(len(groups.starts), self.batch)]
         for down in batches:
             sources = self._spread(left, groups, down)
             a = self._convolve(sources).reshape(down.stop - down.start, -1)
