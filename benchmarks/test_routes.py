@@ -10,7 +10,7 @@ import pytest
 
 import kstat
 from kstat.gram import using_routes
-from kstat.kernels import Distance, Gaussian, Laplacian, Linear
+from kstat.kernels import Auto, Distance, Gaussian, Laplacian, Linear
 
 ROWS = 1_000_000
 
@@ -59,7 +59,7 @@ def test_diamonds_against_the_tiles(compare):
 @pytest.mark.parametrize(
     ("job", "call", "shape", "kernel"),
     [
-        ("mmd_test", partial(kstat.mmd_test, method="exact", rng=0), (25_000,), None),
+        ("mmd_test", partial(kstat.mmd_test, method="exact", rng=0), (25_000,), Auto()),
         ("mmd2", kstat.mmd2, (25_000, 2), Laplacian()),
         ("cka", kstat.cka, (20_000, 128), Linear()),
     ],
@@ -67,7 +67,7 @@ def test_diamonds_against_the_tiles(compare):
 )
 def test_routes_against_the_tiles(compare, job, call, shape, kernel):
     call = partial(call, *np.random.default_rng(0).normal(size=(2, *shape)), kernel=kernel)
-    label = f"`{job}`, `{kernel or 'Auto()'}`, two arrays of shape {shape}; all pairs"
+    label = f"`{job}`, `{kernel}`, two arrays of shape {shape}; all pairs"
     compare(label, call, on_tiles(call), faster=2)
 
 

@@ -30,7 +30,7 @@ PAIRED_COLUMNS = 3  # times their usual share, where units trade within pairs or
 MOST_SAMPLES = 16  # each is set against the others, so more are left to the joint kernel
 FITTED_ROWS, FITTED_CELLS = 2**13, 2**19
 KEPT_ROWS, KEPT_CELLS = 2**16, 2**21  # for the views that need the rows at hand
-READ_CELLS = 2**26  # by the view of columns; of a larger table it reads random rows
+READ_CELLS = 2**25  # by the view of columns; of a larger table it reads random rows
 SINGLE = 2.4e-7
 WHOLE_VIEWS = {
     "joint": "the samples differ as a whole",

@@ -25,7 +25,7 @@ from kstat.nulls._pvalues import Calibration, as_if_independent, clamped
 from kstat.nulls._resample import Pools
 from kstat.nulls._units import Units, block_units
 
-FEATURE_CELLS = 2**23  # of all variables' features, which may then be those of random rows
+FEATURE_CELLS = 6_000_000  # of all variables' features, which may then be those of random rows
 FEWEST_ROWS, MOST_PAIRS = 2048, 2**23
 PERMUTED_WORK = 2e10  # multiply-adds in all the permutations of the pairs, about half a second
 HOPELESS = math.log(0.5)  # a view whose rough p-value is above this share is not calibrated
@@ -76,12 +76,12 @@ class Features(NamedTuple):
         depth, strata = _depth(layouts, n), None
         most = min(max(FEATURE_CELLS // (depth * sum(widths)), FEWEST_ROWS), n)
         if units is None:
-            chosen = np.sort(draw_rows(n, most, rng)) if n > most else np.arange(n)
+            chosen: Array | slice = np.sort(draw_rows(n, most, rng)) if n > most else slice(n)
             pools, runs = Pools.of(np.arange(most)), np.diff(np.arange(RUNS + 1) * most // RUNS)
         else:
             chosen, pools, strata = block_units(units, most, rng)
             runs = np.diff(pools.members, append=len(chosen))
-        if len(chosen) < 8:
+        if runs.sum() < 8:
             return None
         pairs = zip(layouts, variables, strict=True)
         bases = [Basis.of(layout, table.rows(chosen), depth, strata) for layout, table in pairs]
@@ -90,8 +90,10 @@ class Features(NamedTuple):
         return Features(bases, pools, runs[runs > 0]) if len(bases) > 1 and not are_flags else None
 
 
-def pairs_view(features: Features, rows: Rows, share: float, rng: Generator) -> View:
-    """Each variable against those before it."""
+def pairs_view(
+    features: Features, rows: Rows, share: float, rng: Generator, beaten: float = 0.0
+) -> View:
+    """Each variable against those before it. It permutes only if log p can fall below `beaten`."""
     bases, pools, runs = features
     every = Basis.joined(bases[:-1]) if bases[2:] else bases[0]
     ends = np.cumsum([len(b.values) for b in bases])
@@ -110,7 +112,8 @@ def pairs_view(features: Features, rows: Rows, share: float, rng: Generator) -> 
     if rows.exact is not None and permutes:
         count = (rows.exact.n_resamples + 1) / share / math.exp(offsets[best])
         count = min(math.ceil(count), max(int(PERMUTED_WORK / cells.work), 200))
-        exact = math.log(cells.permuted(pools, count - 1, rng)) - offsets[best]
+        if -math.log(count) - offsets[best] < beaten:
+            exact = math.log(cells.permuted(pools, count - 1, rng)) - offsets[best]
     if is_series or (rows.units is not None and runs.max() > 1):
         for step in steps:
             step.allow_for(runs)

@@ -174,7 +174,8 @@ def _with_views(
             views[name] = kernel_view(points, about_all(name, variables), calibrate, beaten, rng)
 
     if features := Features.of(layouts, variables, units, rng):
-        views["pairs"] = pairs_view(features, rows, shares["pairs"], rng)
+        beaten = min(test.log_pvalue + math.log(shares["pairs"] / shares["joint"]), 0.0)
+        views["pairs"] = pairs_view(features, rows, shares["pairs"], rng, beaten)
         if views["pairs"].is_series and not is_series:  # a pair of columns showed it
             outcome = _as_series(method, kernels, variables, rng)
             return _with_views(outcome, method, kernels, variables, None, null, rng)
