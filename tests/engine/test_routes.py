@@ -97,7 +97,7 @@ def test_each_kind_of_sum(g, kernel, d, route, dtype):
     assert assert_sums_match(g, z, kernel, EXPANSIONS, dtype) == {route}
 
 
-@pytest.mark.parametrize("kernel", [*COMPILED, Custom(lambda a, b: a @ b.T)], ids=repr)
+@pytest.mark.parametrize("kernel", [*COMPILED, Custom(lambda a, b: a @ b.T)])
 def test_ties_serve_any_kernel(g, kernel):
     z = g.normal(size=(40, 4))[g.integers(40, size=200)]
     assert assert_sums_match(g, z, kernel, ["ties"]) == {"ties"}

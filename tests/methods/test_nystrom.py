@@ -26,7 +26,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(_nystrom, "IN_MEMORY_ROWS", 0)
 
 
-@pytest.mark.parametrize("kernel", [*COMPILED, k.Custom(lambda a, b: (a @ b.T) ** 2)], ids=repr)
+@pytest.mark.parametrize("kernel", [*COMPILED, k.Custom(lambda a, b: (a @ b.T) ** 2)])
 @pytest.mark.parametrize("estimator", ["unbiased", "biased"])
 def test_full_rank_is_exact(g, kernel, estimator):
     x, y = g.normal(size=(2, 40, 3)).round(1)
