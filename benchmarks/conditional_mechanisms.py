@@ -168,8 +168,7 @@ def bottlenecks(r, v):
 
 
 DESIGNED_ON = [additive, interactions, trees, networks, thresholds]
-# No constant was set on these. The first three were written before the regression, and the others
-# after it, to be run only once it was final.
+# These are for checking the regression, not for setting its constants.
 SET_ASIDE = [gaussian_processes, periodic, formulas]
 UNSEEN = [peaks, tariffs, kinetics, bottlenecks]
 
