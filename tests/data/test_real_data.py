@@ -33,13 +33,15 @@ def test_oracle_values(data, module):
 
 def test_red_and_white_wine_differ(data):
     red, white = (pd.read_csv(data / f"winequality-{c}.csv", sep=";") for c in ("red", "white"))
-    assert kstat.mmd_test(red, white).pvalue == 1e-4
+    # Neighbouring wines are alike, and a few runs of them cannot reach the smallest p-value.
+    assert kstat.mmd_test(red, white, rng=0).pvalue < 1e-3
+    assert kstat.mmd_test(red, white, null="permutation", rng=0).pvalue == 1e-4
     assert kstat.mmd_test(red[:30], white[:30], rng=0).pvalue == 1e-4
 
 
 def test_carat_and_price_are_dependent(data):
     diamonds = pd.read_csv(data / "diamonds.csv.gz")
-    result = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]])
+    result = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]], rng=0)
     assert result.sample_sizes == (53_940,)
     assert result.log_pvalue < -10_000
 

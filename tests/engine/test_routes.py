@@ -308,9 +308,9 @@ def test_a_progress_bar_follows_a_route(g, capsys):
 def test_carat_against_price(data):
     diamonds = pytest.importorskip("pandas").read_csv(data / "diamonds.csv.gz")[::4]
     with using_routes() as taken:
-        fast = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]])
+        fast = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]], rng=0)
     with using_routes("tiles"):
-        plain = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]])
+        plain = kstat.hsic_test(diamonds[["carat"]], diamonds[["price"]], rng=0)
     assert taken[-1] == "grid"
     assert_close(fast.statistic, plain.statistic, 0.01)
     assert fast.log_pvalue == pytest.approx(plain.log_pvalue, rel=0.05)

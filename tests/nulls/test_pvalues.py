@@ -122,9 +122,9 @@ def test_hsic_finds_dependence_on_each_bounded_route(g):
 
 def test_never_zero(g):
     x = g.normal(size=100)
-    assert kstat.mmd_test(x, x + 10, null=Permutation(99)).pvalue == 0.01
+    assert kstat.mmd_test(x, x + 10, null=Permutation(99), rng=0).pvalue == 0.01
     x = g.normal(size=5000)
-    result = kstat.hsic_test(x, x)
+    result = kstat.hsic_test(x, x, rng=0)
     assert result.pvalue > 0
     assert -np.inf < result.log_pvalue < -1000
     assert "clamped" in repr(result)
@@ -155,7 +155,7 @@ def test_zero_median_distance(g):
 
 def test_no_overflow_past_55_000_rows(g):
     x, y = g.normal(size=(2, 60_000)).astype("f4")
-    result = kstat.hsic_test(x, y)
+    result = kstat.hsic_test(x, y, rng=0)
     assert abs(result.details["z"]) < 4
     assert 0.001 < result.pvalue < 1
 
