@@ -56,6 +56,8 @@ def spelt(tables: Sequence[Table], position: int, code: float) -> str:
 
 def strongest(leads: Iterable[Lead], pvalue: float) -> list[tuple[float, Description]]:
     """One for each view of a set of columns. The first is listed whenever the test rejects."""
+    if pvalue > LISTED_BELOW:
+        return []
     found: dict[tuple[str, tuple[Hashable, ...]], tuple[float, Description]] = {}
     for evidence, describe in sorted(leads, key=lambda lead: -lead[0]):
         if found and (evidence < -math.log(LISTED_BELOW) or len(found) == MOST_FINDINGS):
@@ -63,7 +65,7 @@ def strongest(leads: Iterable[Lead], pvalue: float) -> list[tuple[float, Descrip
         described = describe()
         if not (found and described.view == "detail"):  # a narrow kernel sees coarse things too
             found.setdefault(described[:2], (evidence, described))
-    return list(found.values()) if pvalue <= LISTED_BELOW else []
+    return list(found.values())
 
 
 def as_findings(found: Iterable[tuple[float, Description]]) -> tuple[Finding, ...]:

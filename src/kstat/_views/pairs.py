@@ -18,7 +18,14 @@ from kstat._views.columns import by_bin, common_codes, label_share
 from kstat._views.findings import CONSIDERED, Description, Lead, called, name_of, spelt
 from kstat.kernels._layout import Layout
 from kstat.kernels._rows import comparable_codes
-from kstat.nulls._resample import ENOUGH_EXCEEDANCES, Pools, draw_seeds, relabelled
+from kstat.nulls._resample import (
+    ENOUGH_EXCEEDANCES,
+    Pools,
+    draw_seeds,
+    relabelled,
+    resampled_pvalue,
+    until_enough,
+)
 from kstat.nulls._tail import skewed_log_tail
 
 # A numeric column's features, with their shares of the level: its normal score, the square of
@@ -200,10 +207,7 @@ class Cells:
             a, b, moves = np.unravel_index(np.flatnonzero(np.abs(z) >= needed), z.shape)
             found = self._evidence(z[a, b, moves], *((b, a) if swapped else (a, b))) >= least
             hits[part][moves[found]] = True
-        found = np.flatnonzero(hits)[:ENOUGH_EXCEEDANCES]
-        return (1 + len(found)) / (
-            1 + (int(found[-1]) + 1 if len(found) == ENOUGH_EXCEEDANCES else n_resamples)
-        )
+        return resampled_pvalue(until_enough(hits))
 
     @property
     def work(self) -> float:

@@ -58,7 +58,7 @@ class Waves:
         pair, first, second = np.unravel_index(_peak(spectra), spectra.shape)
         if not first:
             return
-        (j, k) = pairs[pair]
+        j, k = pairs[pair]
         slopes = 2 * math.pi * np.add.outer([down[first], across[second]], NEARBY)
         left, right = np.exp(-1j * slopes[:, :, None] * self._positions[[j, k], None])
         fine = np.einsum("an,bn->ab", left * residual, right)

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from kstat._data import Table
 from kstat._statistics.intervals import unit_spread
 from kstat._views.findings import Description, Lead, all_names, as_findings, strongest
-from kstat._views.samples import MOST_SAMPLES, Dealt, search_samples
+from kstat._views.samples import MOST_SAMPLES, WHOLE_VIEWS, Dealt, search_samples
 from kstat.kernels import Auto, Kernel
 from kstat.kernels._auto import layout_of
 from kstat.methods._base import BinSums, Method, Outcome, Tables
@@ -100,7 +100,7 @@ class Comparison:
             Dealt(plan_bins(self.sizes, chosen.bins), None), None, half_level(chosen)
         )
         both, own = bonferroni([joint.calibration, others]), joint.calibration
-        whole = Description("joint", all_names(self.samples[0]), "the samples differ as a whole")
+        whole = Description("joint", all_names(self.samples[0]), WHOLE_VIEWS["joint"])
         leads = [(e - math.log(2), say) for e, say in [(-own.log_pvalue, lambda: whole), *leads]]
         test = own._replace(pvalue=both.pvalue, log_pvalue=both.log_pvalue)
         details = {**joint.details, "joint_pvalue": own.pvalue}

@@ -205,7 +205,7 @@ def _relate(
         check_keeps_units(chosen, f"null={null!r}")
         return warned(_by_rows_in_order(chosen, kernels, variables, None, series, rng))
     if is_auto(null):
-        return relate_in_order(method, kernels, variables, rng)
+        return relate_in_order(chosen, kernels, variables, rng)
     return chosen._hsic_search(kernels, variables, null, rng)
 
 

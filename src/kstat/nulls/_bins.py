@@ -93,7 +93,7 @@ def _places(bins: Bins, weights: Array) -> tuple[Array, Array, Array, list[Array
 
 
 def within_pools(values: Array, pools: Array) -> Array:
-    """Each bin's row less the mean of its pool, which no move changes."""
+    """Each row less the mean of its pool, which no move changes."""
     if not pools.any():
         return values - values.mean(axis=0)
     order, counts = np.argsort(pools, kind="stable"), np.bincount(pools + 1)

@@ -36,6 +36,18 @@ def draw_seeds(count: int, rng: Generator) -> Array:
     return rng.integers(2**64, size=count, dtype=np.uint64)
 
 
+def until_enough(reached: Array) -> Array:
+    """Cut at the deciding draw, so that the batches, and the threads, leave no trace."""
+    hits = np.flatnonzero(reached)
+    return (
+        reached if len(hits) < ENOUGH_EXCEEDANCES else reached[: hits[ENOUGH_EXCEEDANCES - 1] + 1]
+    )
+
+
+def resampled_pvalue(reached: Array) -> float:
+    return (1 + int(reached.sum())) / (1 + len(reached))
+
+
 class Resampler(NamedTuple):
     """A sum over places, each of which moves only within its pool, or not at all."""
 
@@ -67,10 +79,7 @@ class Resampler(NamedTuple):
                 reached += 0 if stop_at is None else int((batches[-1] >= stop_at).sum())
                 report(done / count)
         draws = np.concatenate(batches)
-        if reached >= ENOUGH_EXCEEDANCES:
-            # Cut at the deciding draw, so that the batches, and the threads, leave no trace.
-            draws = draws[: np.flatnonzero(draws >= stop_at)[ENOUGH_EXCEEDANCES - 1] + 1]
-        return draws
+        return draws if stop_at is None else draws[: len(until_enough(draws >= stop_at))]
 
     def calibrate(
         self,
@@ -87,7 +96,7 @@ class Resampler(NamedTuple):
         draws = self.draw(
             draw_seeds(null.n_resamples, rng), observed - tolerance if stop_early else None
         )
-        pvalue = (1 + int((draws >= observed - tolerance).sum())) / (1 + len(draws))
+        pvalue = resampled_pvalue(draws >= observed - tolerance)
         return Calibration(observed, pvalue, math.log(pvalue), null, True, draws, details)
 
 

@@ -18,7 +18,7 @@ from kstat._utils import Array, chunks, progress_bar
 from kstat.nulls._bins import Relabelling, within_pools
 from kstat.nulls._kinds import Permutation
 from kstat.nulls._pvalues import Calibration
-from kstat.nulls._resample import ENOUGH_EXCEEDANCES, draw_seeds
+from kstat.nulls._resample import ENOUGH_EXCEEDANCES, draw_seeds, resampled_pvalue, until_enough
 from kstat.nulls._tail import skewed_log_tail
 
 PILOT_MOVES, PILOT_TAIL = 400, 40  # apart from the test's own; the largest of them set a scale
@@ -204,8 +204,7 @@ def search_bins(
         first = kernels.pop(0)
         shown, draws = first.observed, first.resampler.draw(seeds) * factors
         reached |= first.reaches(draws, least)
-        count = int(np.count_nonzero(draws + first.tolerance >= shown))
-        details = details | {"joint_pvalue": (1 + count) / (1 + len(draws))}
+        details = details | {"joint_pvalue": resampled_pvalue(draws + first.tolerance >= shown)}
     sides, done = [side for side in sides if len(side)], 0
     step = max(
         BATCH_CELLS // max([1, *map(len, sides)]), 256 if sum(map(len, sides)) < 2**14 else 32
@@ -222,8 +221,6 @@ def search_bins(
                 for side in sides:
                     reached[part][some] |= side.reaches(labels, least)
             report(done / len(seeds))
-    hits = np.flatnonzero(reached[:done])[:ENOUGH_EXCEEDANCES]
-    made = int(hits[-1]) + 1 if len(hits) == ENOUGH_EXCEEDANCES else len(seeds)
-    pvalue = (1 + len(hits)) / (1 + made)
-    details = details | {"resamples": made}
+    reached = until_enough(reached[:done])
+    pvalue, details = resampled_pvalue(reached), details | {"resamples": len(reached)}
     return Calibration(float(shown), pvalue, math.log(pvalue), null, True, draws, details), evidence

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from kstat._statistics.centring import Centred, tie_tolerance
 from kstat._utils import Array
+from kstat.nulls._bins import within_pools
 from kstat.nulls._kinds import Permutation
 from kstat.nulls._pairing import MAX_ROWS, WELL_CAPTURED, captured, feature_count
 from kstat.nulls._pvalues import Calibration, bonferroni
@@ -22,23 +23,20 @@ DEFAULT_TERMS = 1e10  # in all the default's permutations, some five seconds
 LONG_SERIES = 500  # memories, past which the wild bootstrap needs no second opinion
 
 
-def _demeaned(values: Array, sizes: Array) -> Array:
-    """Less each stratum's mean, along the first axis."""
-    means = np.add.reduceat(values, np.cumsum(sizes) - sizes) / sizes[:, None]
-    return values - means.repeat(sizes, axis=0)
-
-
 def _whole_kernels(left: Centred, right: Centred, blocks: Blocks) -> tuple[Resampler, float]:
     n, tables = len(blocks.rows), [one.block(blocks.rows) for one in (left, right)]
     if len(blocks.strata) > 1:  # what the strata explain would otherwise swamp the rest
-        tables = [_demeaned(_demeaned(table, blocks.strata).T, blocks.strata) for table in tables]
+        strata = blocks.stratum_of_row
+        tables = [within_pools(within_pools(table, strata).T, strata) for table in tables]
     pairs = max(n * (n - 3), 1)
     resampler = table_resampler(tables[0], tables[1] / pairs, [])._replace(pools=blocks.pools)
     return resampler, tie_tolerance(left, right) / pairs
 
 
 def _features(left: Array, right: Array, blocks: Blocks) -> tuple[Resampler, float]:
-    a, b = (_demeaned(features[blocks.rows], blocks.strata) for features in (left, right))
+    a, b = (
+        within_pools(features[blocks.rows], blocks.stratum_of_row) for features in (left, right)
+    )
     a /= math.sqrt(len(a) * (len(a) - 3.0))
     return feature_resampler(a, b, blocks.pools), 1e-11 * (a * a).sum() * (b * b).sum() / len(a)
 

@@ -233,6 +233,10 @@ class Blocks(NamedTuple):
     strata: Array  # their sizes
 
     @property
+    def stratum_of_row(self) -> Array:
+        return np.arange(len(self.strata)).repeat(self.strata)
+
+    @property
     def log_moves(self) -> float:
         return _log_factorials(np.diff(self.pools.ends, prepend=0))
 
