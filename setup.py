@@ -3,7 +3,9 @@
 KSTAT_OPENMP=0 builds without OpenMP; otherwise it is used where the compiler has it.
 """
 
+import functools
 import os
+import re
 import shutil
 import sysconfig
 import tempfile
@@ -18,16 +20,26 @@ from setuptools.errors import CompileError, LinkError
 SOURCE = Path("kstat_ext")
 STAGED = Path("build/cython")
 PACKAGE = STAGED / "kstat/_ext"
-PLATFORM = sysconfig.get_platform()
 
-INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if PLATFORM.endswith("x86_64"):
-    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
-    INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma"]
+AVX2, AVX512 = ["-mavx2", "-mfma"], ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mfma"]
+X86 = {
+    "avx2": AVX2,
+    "avx512": AVX512,
+    "avxvnni": [*AVX2, "-mavxvnni"],
+    "avx512vnni": [*AVX512, "-mavx512vnni"],
+}
 
-# Compiled again for wider vectors. Only the tiles have an AVX-512 build: the others run its
-# instructions on import, which would crash any tool that imports every module on another processor.
-VECTORISED = ("tiles", "factors", "knots", "shuffles")
+# Compiled again for each of these sets. Most have no AVX-512 build: they would run its instructions
+# on import, which would crash any tool that imports every module on another processor.
+VECTORISED = {
+    "tiles": ("baseline", "avx2", "avx512"),
+    "integers": ("baseline", *X86, "dotprod"),
+    **dict.fromkeys(("crosstabs", "factors", "knots", "lattice", "shuffles"), ("baseline", "avx2")),
+}
+# Never -ffast-math: it reorders sums and switches the process to flush-to-zero.
+OPTIMISE = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
+# The stages are specialised by inlining them with constant arguments.
+INLINE = "-DCYTHON_INLINE=inline __attribute__((always_inline))"
 
 DIRECTIVES = {
     "language_level": 3,
@@ -37,6 +49,30 @@ DIRECTIVES = {
     "cdivision": True,
     "auto_pickle": False,
 }
+
+
+def instruction_sets(platform: str) -> dict[str, list[str]]:
+    """The flags of each one that a platform, as sysconfig names it, may have."""
+    if platform.endswith("universal2"):  # whose ARM half gets the baseline under each name
+        wider = {
+            name: [part for flag in flags for part in ("-Xarch_x86_64", flag)]
+            for name, flags in X86.items()
+        }
+    elif platform.endswith("aarch64"):
+        wider = {"dotprod": ["-march=armv8.2-a+dotprod"]}
+    else:
+        wider = X86 if platform.endswith(("x86_64", "amd64")) else {}
+    return {"baseline": [], **wider}
+
+
+def for_clang_cl(flags: Sequence[str]) -> list[str]:
+    return [f"/clang:{flag}" for flag in flags]
+
+
+def find_clang_cl(cl: str) -> str | None:
+    """On the path, or in the Visual Studio that `cl` belongs to."""
+    beside = (str(folder / "Llvm/x64/bin") for folder in Path(cl).parents)
+    return shutil.which("clang-cl") or shutil.which("clang-cl", path=os.pathsep.join(beside))
 
 
 def stage(source: Path, target: Path) -> Path:
@@ -51,7 +87,7 @@ def extension(source: Path, flags: Sequence[str] = ()) -> Extension:
         ".".join(source.relative_to(STAGED).with_suffix("").parts),
         [str(source)],
         include_dirs=[str(SOURCE)],
-        depends=[str(SOURCE / "simd.h")] if source.name.startswith(VECTORISED) else [],
+        depends=[str(SOURCE / "simd.h")] if source.name.startswith(tuple(VECTORISED)) else [],
         extra_compile_args=list(flags),
     )
 
@@ -67,13 +103,12 @@ def extensions() -> list[Extension]:
         if source.stem not in VECTORISED
     ]
     found = [extension(source) for source in staged if source.suffix == ".pyx"]
-    for instruction_set, flags in INSTRUCTION_SETS.items():
-        for precision, defines in (("float64", []), ("float32", ["-DKSTAT_SINGLE"])):
-            target = PACKAGE / f"tiles_{instruction_set}_{precision}.pyx"
-            found.append(extension(stage(SOURCE / "tiles.pyx", target), flags + defines))
-        for name in VECTORISED[1:] if instruction_set != "avx512" else ():
-            target = PACKAGE / f"{name}_{instruction_set}.pyx"
-            found.append(extension(stage(SOURCE / f"{name}.pyx", target), flags))
+    precisions = {"_float64": [], "_float32": ["-DKSTAT_SINGLE"]}
+    for instruction_set, flags in instruction_sets(sysconfig.get_platform()).items():
+        for name in (name for name, sets in VECTORISED.items() if instruction_set in sets):
+            for suffix, defines in (precisions if name == "tiles" else {"": []}).items():
+                target = PACKAGE / f"{name}_{instruction_set}{suffix}.pyx"
+                found.append(extension(stage(SOURCE / f"{name}.pyx", target), flags + defines))
     return cythonize(found, include_path=[str(STAGED)], compiler_directives=DIRECTIVES)
 
 
@@ -84,25 +119,37 @@ class BuildExtensions(build_ext):
             path.write_text(source)
             try:
                 objects = self.compiler.compile([str(path)], folder, extra_postargs=flags)
-                self.compiler.link_shared_object(objects, "probe", folder, extra_postargs=flags)
+                linked = [flag for flag in flags if "openmp" in flag]
+                self.compiler.link_shared_object(objects, "probe", folder, extra_postargs=linked)
             except (CompileError, LinkError):
                 return False
         return True
 
     def build_extensions(self) -> None:
+        common, spelt, openmp = OPTIMISE, list, ["-fopenmp"]
         if self.compiler.compiler_type == "msvc":
-            common, tiles, openmp = ["/O2"], [], ["/openmp"]
-        else:
-            # Never -ffast-math: it reorders sums and switches the process to flush-to-zero.
-            common = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
-            # The stages are specialised by inlining them with constant arguments.
-            tiles = ["-DCYTHON_INLINE=inline __attribute__((always_inline))"]
-            openmp = ["-fopenmp"]
+            self.compiler.initialize()
+            if clang := find_clang_cl(self.compiler.cc):
+                # Its OpenMP would be a second runtime, so Python threads run the work.
+                self.compiler.cc, spelt, openmp = clang, for_clang_cl, []
+            else:
+                self.warn("without clang-cl kstat has no vector code, and is five times slower")
+                common, openmp = ["/O2"], ["/openmp"]
         probe = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }"
-        if os.environ.get("KSTAT_OPENMP") == "0" or not self.accepts(openmp, probe):
+        if os.environ.get("KSTAT_OPENMP") == "0" or not (openmp and self.accepts(openmp, probe)):
             openmp = []
+
+        @functools.cache
+        def knows(*flags: str) -> bool:
+            wider = any(flag.startswith("-m") for flag in flags)
+            return not wider or (common is OPTIMISE and self.accepts(spelt(flags), "int probe;"))
+
+        self.extensions = [one for one in self.extensions if knows(*one.extra_compile_args)]
         for module in self.extensions:
-            module.extra_compile_args += common + (tiles if "tiles" in module.name else [])
+            inlines = common is OPTIMISE and re.search("tiles|integers|crosstabs", module.name)
+            module.extra_compile_args = spelt(
+                module.extra_compile_args + common + [INLINE] * bool(inlines)
+            )
             if module.name.endswith("parallel"):
                 module.extra_compile_args += openmp
                 module.extra_link_args += openmp
@@ -110,4 +157,5 @@ class BuildExtensions(build_ext):
         super().build_extensions()
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": BuildExtensions})
+if __name__ == "__main__":
+    setup(ext_modules=extensions(), cmdclass={"build_ext": BuildExtensions})

@@ -4,12 +4,15 @@ from libc.math cimport copysign, fabs, isfinite, log1p, rint
 from libc.stdint cimport int64_t
 
 from .parallel cimport run_tasks
+from .plan cimport round_up
 
 
 cdef enum:
-    TASK_ROWS = 2048
+    TASK_ROWS = 256
     TASK_COLUMNS = 16
     SEARCHES = 8  # binary searches in flight: each step waits for a load
+
+cdef double ROUNDER = 6755399441055744.0  # 1.5 * 2^52: adding it rounds to a whole number
 
 
 def all_finite(const floating[:, :] values):
@@ -76,6 +79,7 @@ cdef struct Mapping:
     const double* knots
     const double* scores
     const double* tails
+    double step
     void* out
     Py_ssize_t out_stride
     bint single
@@ -99,49 +103,65 @@ cdef inline double score_at(const Mapping* job, Py_ssize_t k, Py_ssize_t at, dou
     )
 
 
-cdef void map_rows(void* context, Py_ssize_t task, int slot) noexcept nogil:
-    cdef const Mapping* job = <Mapping*>context
-    cdef Py_ssize_t across = (job.n_columns - 1) // TASK_COLUMNS + 1
-    cdef Py_ssize_t top = task // across * TASK_ROWS, left = task % across * TASK_COLUMNS
-    cdef Py_ssize_t stop = min(top + TASK_ROWS, job.n_rows), k, i, span, half, cell
-    cdef Py_ssize_t at[SEARCHES]
-    cdef double x[SEARCHES]
-    cdef const char* source
+cdef inline void map_line(const Mapping* job, Py_ssize_t k, double* x, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i, span, half
+    cdef const double* at[SEARCHES]
+    cdef double rate = 1 / job.step if job.step else 0
     cdef int s
-    for k in range(left, min(left + TASK_COLUMNS, job.n_columns)):
-        for i from top <= i < stop by SEARCHES:
+    for i from 0 <= i < count by SEARCHES:
+        for s in range(SEARCHES):
+            at[s] = job.knots + job.starts[k]
+        span = job.starts[k + 1] - job.starts[k]
+        while span > 1:
+            half = span // 2
             for s in range(SEARCHES):
-                source = job.values + min(i + s, stop - 1) * job.row_stride
-                source += job.columns[k] * job.column_stride
-                x[s] = (<const float*>source)[0] if job.single else (<const double*>source)[0]
-                at[s] = job.starts[k]
-            span = job.starts[k + 1] - job.starts[k]
-            while span > 1:
-                half = span // 2
-                for s in range(SEARCHES):
-                    at[s] += half * (job.knots[at[s] + half] <= x[s])
-                span -= half
-            for s in range(min(<Py_ssize_t>SEARCHES, stop - i)):
-                cell = (i + s) * job.out_stride + k
-                if job.single:
-                    (<float*>job.out)[cell] = score_at(job, k, at[s], x[s])
-                else:
-                    (<double*>job.out)[cell] = score_at(job, k, at[s], x[s])
+                at[s] += half * (at[s][half] <= x[i + s])
+            span -= half
+        for s in range(SEARCHES):
+            x[i + s] = score_at(job, k, at[s] - job.knots, x[i + s])
+    for i in range(count if rate else 0):
+        x[i] = ((x[i] * rate + ROUNDER) - ROUNDER) * job.step
+
+
+cdef void map_rows(void* context, Py_ssize_t task, int slot) noexcept nogil:
+    """Through a transposed copy: in a wide table a column's cells would evict each other."""
+    cdef Mapping job = (<Mapping*>context)[0]
+    cdef Py_ssize_t down = (job.n_rows - 1) // TASK_ROWS + 1, k, i
+    cdef Py_ssize_t top = task % down * TASK_ROWS, left = task // down * TASK_COLUMNS
+    cdef Py_ssize_t height = min(job.n_rows - top, <Py_ssize_t>TASK_ROWS)
+    cdef Py_ssize_t width = min(job.n_columns - left, <Py_ssize_t>TASK_COLUMNS)
+    cdef double lines[TASK_COLUMNS][TASK_ROWS + SEARCHES]
+    cdef const char* row
+    cdef const char* cell
+    for i in range(round_up(height, SEARCHES)):
+        row = job.values + (top + min(i, height - 1)) * job.row_stride
+        for k in range(width):
+            cell = row + job.columns[left + k] * job.column_stride
+            lines[k][i] = (<const float*>cell)[0] if job.single else (<const double*>cell)[0]
+    for k in range(width):
+        map_line(&job, left + k, lines[k], height)
+    for i in range(height):
+        for k in range(width):
+            if job.single:
+                (<float*>job.out)[(top + i) * job.out_stride + left + k] = lines[k][i]
+            else:
+                (<double*>job.out)[(top + i) * job.out_stride + left + k] = lines[k][i]
 
 
 def interpolate(
     const floating[:, :] values, const int64_t[::1] columns, const int64_t[::1] starts,
-    const double[::1] knots, const double[::1] scores, const double[:, ::1] tails,
+    const double[::1] knots, const double[::1] scores, const double[:, ::1] tails, double step,
     floating[:, ::1] out, int threads,
 ):
     """Map values[:, columns[k]] through knots[starts[k]:starts[k + 1]] into out[:, k].
 
     A value beyond the knots moves on by tails[k, 0] + log1p(gap / tails[k, 1]), unless it and
-    the last knot differ only by rounding. NaN maps to 0.
+    the last knot differ only by rounding. NaN maps to 0. Unless `step` is 0, the results are
+    rounded to its multiples.
     """
     cdef Mapping job = Mapping(
         <const char*>&values[0, 0], values.shape[0], values.strides[0], values.strides[1],
-        columns.shape[0], &columns[0], &starts[0], &knots[0], &scores[0], &tails[0, 0],
+        columns.shape[0], &columns[0], &starts[0], &knots[0], &scores[0], &tails[0, 0], step,
         &out[0, 0], out.shape[1], floating is float,
     )
     cdef Py_ssize_t down = (job.n_rows + TASK_ROWS - 1) // TASK_ROWS

@@ -1,4 +1,4 @@
-"""The only parallel loop, and what the processor and the OpenMP runtime report."""
+"""The only parallel loop, and what the OpenMP runtime reports."""
 import os
 import threading
 
@@ -21,28 +21,13 @@ cdef extern from * nogil:
     #else
     #define release_pool() 0
     #endif
-
-    #if defined(__x86_64__) && defined(__GNUC__)
-    #define has_avx2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    #define has_avx512() (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
-    #else
-    #define has_avx2() 0
-    #define has_avx512() 0
-    #endif
     """
     bint KSTAT_OPENMP
     int omp_get_max_threads()
     int release_pool()
-    bint has_avx2()
-    bint has_avx512()
 
 
 OPENMP = KSTAT_OPENMP
-
-
-def instruction_sets():
-    """Those that this processor runs, best first."""
-    return ["avx512"] * has_avx512() + ["avx2"] * has_avx2() + ["baseline"]
 
 
 def openmp_threads():

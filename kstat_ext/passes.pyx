@@ -8,7 +8,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t
 
 from .plan cimport (
-    ADD, GIVEN, MULTIPLY, OFFSET, PROFILE, Item, Moment, Operation, Reduction, Stages, Step,
+    ADD, GIVEN, MULTIPLY, OFFSET, PROFILE, Integers, Item, Moment, Operation, Reduction, Stages, Step,
 )
 from .walk cimport Region, Walk, end_walk, next_slab, run_slab, size_items, start_walk
 
@@ -24,7 +24,7 @@ cdef class Pass:
 
     def __init__(
         self, stages, steps, rows, columns, int reduction, regions, out,
-        row_groups=None, column_groups=None, moments=(),
+        row_groups=None, column_groups=None, moments=(), integers=None,
     ):
         self.steps = <Step*>PyMem_Calloc(len(steps), sizeof(Step))
         self.moments = <Moment*>PyMem_Calloc(len(moments) + 1, sizeof(Moment))
@@ -40,7 +40,7 @@ cdef class Pass:
         if row_groups is not None:
             self.walk.plan.row_groups = <int64_t*>self.hold(row_groups, PyBUF_C_CONTIGUOUS).buf
             self.walk.plan.column_groups = <int64_t*>self.hold(column_groups, PyBUF_C_CONTIGUOUS).buf
-        self.read_steps(steps, rows, columns)
+        self.read_steps(steps, rows, columns, integers)
         self.read_moments(moments)
         size_items(&self.walk)
 
@@ -57,7 +57,7 @@ cdef class Pass:
         self.n_buffers += 1
         return self.buffers + self.n_buffers - 1
 
-    cdef int read_steps(self, steps, rows, columns) except -1:
+    cdef int read_steps(self, steps, rows, columns, integers) except -1:
         cdef Step* step = self.steps
         cdef Py_buffer* view
         cdef int height = 0, source = 0
@@ -71,6 +71,8 @@ cdef class Pass:
                 step.rows, step.row_stride = view.buf, view.strides[0] // view.itemsize
                 view = self.hold(columns[source], PyBUF_STRIDES)
                 step.columns, step.column_stride = view.buf, view.strides[0] // view.itemsize
+                if view.itemsize == 1:
+                    step.integers = <Integers*>PyCapsule_GetPointer(integers, b"kstat.integers")
             source += step.operation <= GIVEN
             height += -1 if step.operation in (ADD, MULTIPLY) else step.operation != PROFILE
             self.walk.plan.depth = max(self.walk.plan.depth, height)

@@ -1,5 +1,5 @@
 # What the walk (walk.pyx) hands to the tile code (tiles.pyx). Plain structs: no Python, no vectors.
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 
 # A kernel is a postfix program on a stack of tiles. What is left on the stack are its outputs.
@@ -16,6 +16,23 @@ cdef enum Operation:
     MULTIPLY
 
 
+# Points whose features are bytes, as a build of integers.pyx has laid them out.
+cdef struct Bytes:
+    uint32_t* words
+    uint32_t* norms
+
+
+# Each such build exports one of these. Packing takes the first point, the stride, the number of
+# points, the number to pad them to, and the number of features.
+cdef struct Integers:
+    void (*pack_strip)(const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t, Bytes) noexcept nogil
+    void (*pack_panels)(const uint8_t*, Py_ssize_t, Py_ssize_t, Py_ssize_t, Py_ssize_t, Bytes) noexcept nogil
+    void (*squared_distances)(
+        Bytes strip, Py_ssize_t height, Bytes panels, Py_ssize_t left, Py_ssize_t width,
+        Py_ssize_t features, uint32_t* out,
+    ) noexcept nogil
+
+
 cdef struct Step:
     Operation operation
     int index
@@ -26,6 +43,7 @@ cdef struct Step:
     const void* rows        # reals; the features of one point are contiguous
     const void* columns
     Py_ssize_t row_stride, column_stride
+    const Integers* integers  # SQUARED: if not NULL, the features are bytes under one scale
 
 
 cdef enum Reduction:

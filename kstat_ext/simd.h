@@ -18,7 +18,7 @@ typedef uint64_t word;
 #define BIAS BY_PRECISION(1023, 127)
 
 /* The register block is BLOCK_ROWS x BLOCK_VECS accumulators. */
-#if defined(KSTAT_ONE_LANE) || !defined(__GNUC__)
+#if defined(KSTAT_ONE_LANE) || !(defined(__GNUC__) || defined(__clang__))
 typedef real vec;
 typedef word bits;
 typedef double wide;
@@ -44,6 +44,10 @@ typedef double wide __attribute__((vector_size(VECTOR_BYTES)));
 #define VECTOR_FUNCTION static inline __attribute__((always_inline))
 #if VECTOR_BYTES > 16
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
 #endif
 VECTOR_FUNCTION wide widen(const real *p) {
 #if defined(KSTAT_SINGLE) && VECTOR_BYTES == 64 /* GCC 12 splits the generic conversion in two */
@@ -164,4 +168,50 @@ VECTOR_FUNCTION vec vpower(vec x, real degree) {
     if (degree < 4) return degree == 1 ? x : degree == 2 ? product : product * x;
     for (int i = 2; i < (int)degree; i++) product = product * x;
     return product;
+}
+
+/* Products of small integers. `idot` adds to each 32-bit lane the products of the factors packed
+ * in it. VNNI needs one unsigned side, so columns are stored with COLUMN_BIAS added. */
+#ifdef VECTOR_BYTES
+typedef uint32_t ints __attribute__((vector_size(VECTOR_BYTES)));
+#else
+typedef uint32_t ints;
+#endif
+#if VECTOR_BYTES == 64 && defined(__AVX512VNNI__)
+#define IDOT(total, row, columns) _mm512_dpbusd_epi32((__m512i)total, (__m512i)columns, (__m512i)row)
+enum { FACTOR_BYTES = 1, COLUMN_BIAS = 128 };
+#elif VECTOR_BYTES == 32 && defined(__AVXVNNI__)
+#define IDOT(total, row, columns) _mm256_dpbusd_avx_epi32((__m256i)total, (__m256i)columns, (__m256i)row)
+enum { FACTOR_BYTES = 1, COLUMN_BIAS = 128 };
+#elif VECTOR_BYTES == 16 && defined(__ARM_FEATURE_DOTPROD)
+#define IDOT(total, row, columns) vdotq_s32((int32x4_t)total, (int8x16_t)columns, (int8x16_t)row)
+enum { FACTOR_BYTES = 1, COLUMN_BIAS = 0 };
+#else
+#if VECTOR_BYTES == 64 && defined(__AVX512BW__)
+#define IDOT(total, row, columns) (total + (ints)_mm512_madd_epi16((__m512i)columns, (__m512i)row))
+#elif VECTOR_BYTES == 32
+#define IDOT(total, row, columns) (total + (ints)_mm256_madd_epi16((__m256i)columns, (__m256i)row))
+#elif VECTOR_BYTES == 16 && defined(__SSE2__)
+#define IDOT(total, row, columns) (total + (ints)_mm_madd_epi16((__m128i)columns, (__m128i)row))
+#endif
+enum { FACTOR_BYTES = 2, COLUMN_BIAS = 0 };
+#endif
+#ifdef IDOT
+enum { HAS_IDOT = 1 };
+#else /* floats are as fast, so nothing calls it */
+enum { HAS_IDOT = 0 };
+#define IDOT(total, row, columns) total
+#endif
+/* Two vectors of columns against INTEGER_ROWS rows, which fills 16 or 32 registers. */
+enum { INTEGER_LANES = sizeof(ints) / 4, INTEGER_ROWS = sizeof(ints) == 64 ? 12 : 6 };
+
+VECTOR_FUNCTION ints splat_ints(uint32_t x) { ints zero = {0}; return x + zero; }
+VECTOR_FUNCTION ints load_ints(const uint32_t *p) { ints v; memcpy(&v, p, sizeof v); return v; }
+VECTOR_FUNCTION void store_ints(uint32_t *p, ints v) { memcpy(p, &v, sizeof v); }
+VECTOR_FUNCTION ints idot(ints total, ints row, ints columns) {
+    total = (ints)IDOT(total, row, columns);
+#if defined(VECTOR_BYTES) && defined(__x86_64__) && !defined(KSTAT_EMULATED)
+    __asm__("" : "+v"(total)); /* or compilers delay the sums, and spill the products */
+#endif
+    return total;
 }

@@ -1,14 +1,23 @@
 # Cython sees the vector types as doubles, so ordinary arithmetic on them compiles to vector code.
+from libc.stdint cimport uint32_t
+
+
 cdef extern from "simd.h" nogil:
     ctypedef double real
     ctypedef double vec
     ctypedef double wide
+    ctypedef uint32_t ints
 
     enum:
         LANES
         WIDE_LANES
         BLOCK_ROWS
         BLOCK_VECS
+        HAS_IDOT
+        FACTOR_BYTES
+        COLUMN_BIAS
+        INTEGER_LANES
+        INTEGER_ROWS
 
     vec splat(real x)
     vec load(const real* p)
@@ -27,6 +36,11 @@ cdef extern from "simd.h" nogil:
     vec vsinpi(vec x)
     vec vsqrt(vec x)
     vec vpower(vec x, real degree)
+
+    ints splat_ints(uint32_t x)
+    ints load_ints(const uint32_t* p)
+    void store_ints(uint32_t* p, ints v)
+    ints idot(ints total, ints row, ints columns)
 
 
 cdef inline real sum_lanes(vec v) noexcept nogil:

@@ -5,6 +5,7 @@ Compiled once per instruction set and precision.
 from cpython.pycapsule cimport PyCapsule_New
 from libc.string cimport memcpy, memset
 
+from .byte_distances cimport ByteWorkspace, carve_bytes, fill_from_bytes
 from .distances cimport Workspace, carve_workspace, fill_distances, fill_pairs, split_scale
 from .plan cimport (
     ADD, COPY, GIVEN, GROUPS, MATRIX, MOMENTS, MULTIPLY, PAIRED, PROFILE,
@@ -18,9 +19,14 @@ from .simd cimport LANES, load, real, store
 from .tile cimport MANY_FEATURES, TALL_STRIP, THIN_STRIP, Arena, Tile, carve, grain, tile_width
 
 
+cdef union StepWork:
+    Workspace reals
+    ByteWorkspace bytes
+
+
 cdef struct Scratch:
     Py_ssize_t strip
-    Workspace* work  # one per step
+    StepWork* work  # one per step
     real** stack
     Sums sums
 
@@ -28,23 +34,25 @@ cdef struct Scratch:
 cdef size_t lay_out(const Plan* plan, char* base, Scratch* scratch) noexcept nogil:
     cdef Arena arena = Arena(base, 0)
     cdef Py_ssize_t i, columns = round_up(plan.max_columns, grain())
-    cdef Workspace measured
+    cdef StepWork measured
+    cdef StepWork* work
     cdef real* values
     scratch.strip = THIN_STRIP
     for i in range(plan.n_steps):
         if plan.steps[i].features >= MANY_FEATURES and plan.reduction != PAIRED:
             scratch.strip = TALL_STRIP
-    scratch.work = <Workspace*>carve(&arena, plan.n_steps * sizeof(Workspace))
+    scratch.work = <StepWork*>carve(&arena, plan.n_steps * sizeof(StepWork))
     scratch.stack = <real**>carve(&arena, plan.depth * sizeof(real*))
     for i in range(plan.depth):
         values = <real*>carve(&arena, scratch.strip * tile_width() * sizeof(real))
         if base != NULL:
             scratch.stack[i] = values
     for i in range(plan.n_steps):
-        carve_workspace(
-            scratch.work + i if base != NULL else &measured, &arena, plan.steps[i].features,
-            scratch.strip, columns,
-        )
+        work = scratch.work + i if base != NULL else &measured
+        if plan.steps[i].integers != NULL:
+            carve_bytes(&work.bytes, &arena, plan.steps[i].features, scratch.strip, columns)
+        else:
+            carve_workspace(&work.reals, &arena, plan.steps[i].features, scratch.strip, columns)
     carve_sums(&scratch.sums, &arena, plan, scratch.strip, columns)
     return arena.used
 
@@ -95,9 +103,11 @@ cdef void evaluate(
             elif step.operation == GIVEN:
                 copy_given(step, item, tile, plan.reduction == PAIRED, stack[top])
             elif plan.reduction == PAIRED:
-                fill_pairs(step, tile, scratch.work + s, stack[top])
+                fill_pairs(step, tile, &scratch.work[s].reals, stack[top])
+            elif step.integers != NULL:
+                fill_from_bytes(step, item, tile, &scratch.work[s].bytes, stack[top])
             else:
-                fill_distances(step, item, tile, scratch.work + s, stack[top])
+                fill_distances(step, item, tile, &scratch.work[s].reals, stack[top])
 
 
 cdef void clear_outside(const Item* item, const Tile* tile, real* values) noexcept nogil:
@@ -153,7 +163,8 @@ cdef void run_item(const Plan* plan, const Item* item, char* memory) noexcept no
     cdef Py_ssize_t s
     lay_out(plan, memory, &scratch)
     for s in range(plan.n_steps):
-        split_scale(plan.steps + s, scratch.work + s)
+        if plan.steps[s].integers == NULL:
+            split_scale(plan.steps + s, &scratch.work[s].reals)
     if plan.reduction == PAIRED:
         run_pairs(plan, item, &scratch)
         return

@@ -36,13 +36,14 @@ cdef double count_pairs(const Walk* walk, Region r) noexcept nogil:
 
 cdef void size_items(Walk* walk) noexcept nogil:
     """Choose the items' shape from `plan` and `regions`, and count the cost of the pass."""
-    cdef Py_ssize_t i, side, packed, widest = 1, features = 1
+    cdef Py_ssize_t i, side, packed, own, widest = 1, features = 1
     cdef double pairs = 0
     cdef bint given = False
     walk.pair_cost = 2 * walk.plan.n_moments
     for i in range(walk.plan.n_steps):
-        features += walk.plan.steps[i].features
-        walk.pair_cost += walk.plan.steps[i].features + STEP_COST / 2
+        own = walk.plan.steps[i].features // (1 if walk.plan.steps[i].integers == NULL else 4)
+        features += own
+        walk.pair_cost += own + STEP_COST / 2
         given |= walk.plan.steps[i].operation == GIVEN
     for i in range(walk.n_regions):
         pairs += count_pairs(walk, walk.regions[i])

@@ -37,9 +37,9 @@ cdef void write_steps(Kernel kernel, Sample rows, Sample columns, double* scale,
         scale[k] = (sqrt(0.5) if squared else 1) / kernel.bandwidth
     steps[0] = Step(
         SQUARED if squared else MANHATTAN, 0, squared, 0, 0, rows.n_columns, scale,
-        rows.data, columns.data, rows.row_stride, columns.row_stride,
+        rows.data, columns.data, rows.row_stride, columns.row_stride, NULL,
     )
-    steps[1] = Step(PROFILE, EXPONENTIAL, False, -1 / log(2), 0, 0, NULL, NULL, NULL, 0, 0)
+    steps[1] = Step(PROFILE, EXPONENTIAL, False, -1 / log(2), 0, 0, NULL, NULL, NULL, 0, 0, NULL)
 
 
 cdef bint walk_to_end(Walk* walk, int threads) except -1 nogil:

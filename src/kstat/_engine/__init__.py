@@ -7,6 +7,7 @@ routes       ways to the same sums that beat the CPU's `tiles`
 """
 
 from kstat._engine.config import __version__, show_config
+from kstat._engine.integers import BYTE_FEATURES
 from kstat._engine.points import Moment, Operation, Points, Step, Total, rounding
 from kstat._engine.reductions import (
     engine_for,

@@ -24,6 +24,7 @@ def show_config() -> None:
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: importlib.metadata.version(name) for name in ("numpy", "scipy", "narwhals")},
         "simd": f"{builds.instruction_set} (available: {', '.join(builds.AVAILABLE)})",
+        "integers": builds.integer_set(builds.instruction_set),
         "threads": f"{thread_count()} ({'OpenMP' if builds.OPENMP else 'Python threads'})",
     }
     print("\n".join(f"{name:<9} {value}" for name, value in facts.items()))

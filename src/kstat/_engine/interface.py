@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-from kstat._engine.points import Moment, Points
+from kstat._engine.points import Maps, Moment, Points
 from kstat._utils import Array
 
 Job = tuple[Any, ...]
@@ -32,7 +32,7 @@ class Engine(Protocol):
     ) -> Array:
         """function(block), a row for a row. The result stays with the engine."""
 
-    def interpolate(self, values: Array, columns: Array, maps: Sequence[Array]) -> Array:
+    def interpolate(self, values: Array, columns: Array, maps: Maps) -> Array:
         """Columns through their knots, as in kstat_ext/columns.pyx. They stay with the engine."""
 
     def scan(self, values: Array, function: Callable[[Array, int], Any]) -> list[Any]:

@@ -29,6 +29,11 @@ FORMULAS = (
 )
 
 
+Maps = tuple[
+    Array, Array, Array, Array, float
+]  # as `interpolate` in kstat_ext/columns.pyx takes them
+
+
 class Operation(IntEnum):
     """Mirrors kstat_ext/plan.pxd, which says what each one computes."""
 
@@ -74,6 +79,11 @@ class Total(Moment):
     __slots__ = ()
 
 
+def _cast(array: Array, dtype: Any) -> Array:
+    is_bytes = array.itemsize == 1 and dtype == np.float64
+    return array if is_bytes else array.astype(dtype, copy=False)
+
+
 class Points:
     """Immutable. Indexing selects rows; `+` and `*` combine the kernels of the same rows."""
 
@@ -88,7 +98,10 @@ class Points:
     def metric(
         operation: Operation, features: Array, scale: float | Array = 1.0, *, smooth: bool = False
     ) -> "Points":
-        """`features` is 2-D float32 or float64. DOT takes one scale, the others one per feature."""
+        """`features` is 2-D: float32, float64, or integers of one byte, which count as float64.
+
+        DOT takes one scale, the others one per feature.
+        """
         scales = np.empty(features.shape[1])
         scales[:] = scale
         low, high = (scale, scale) if isinstance(scale, float) else (scales.min(), scales.max())
@@ -101,13 +114,15 @@ class Points:
         """The outputs of several kernels on the same rows, side by side."""
         arrays = tuple(array for part in parts for array in part.arrays)
         if any(array.dtype != arrays[0].dtype for array in arrays):
-            arrays = tuple(array.astype(np.float64, copy=False) for array in arrays)
+            arrays = tuple(_cast(array, np.float64) for array in arrays)
         steps = tuple(step for part in parts for step in part.steps)
         return Points(steps, arrays, sum(part.n_outputs for part in parts))
 
     @staticmethod
     def concatenate(parts: Sequence["Points"]) -> "Points":
         """The rows of several samples under one kernel, end to end."""
+        if any(part.dtype != parts[0].dtype for part in parts):
+            parts = [part.astype(np.float64) for part in parts]
         stacks = zip(*(part.arrays for part in parts), strict=True)
         return parts[0].with_arrays([np.concatenate(stack) for stack in stacks])
 
@@ -115,14 +130,15 @@ class Points:
         return Points(self.steps, tuple(arrays), self.n_outputs)
 
     def astype(self, dtype: Any) -> "Points":
-        return self.with_arrays([array.astype(dtype, copy=False) for array in self.arrays])
+        return self.with_arrays([_cast(array, dtype) for array in self.arrays])
 
     def __len__(self) -> int:
         return len(self.arrays[0])
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.arrays[0].dtype
+        """That of the arithmetic."""
+        return own if (own := self.arrays[0].dtype).kind == "f" else np.dtype(np.float64)
 
     def __getitem__(self, rows: slice | Array) -> "Points":
         if isinstance(rows, slice):

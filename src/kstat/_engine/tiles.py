@@ -1,17 +1,21 @@
 """Drive the compiled passes over tiles of a kernel matrix, and the sweeps over columns."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kstat._engine import builds
-from kstat._engine.points import FORMULAS, Moment, Operation, Points, Step
+from kstat._engine import builds, integers
+from kstat._engine.points import FORMULAS, Maps, Moment, Operation, Points, Step
 from kstat._ext import blocks as pair_sweeps
 from kstat._ext import columns as column_sweeps
 from kstat._ext import passes
-from kstat._utils import NO_BAR, Array, progress_bar, require_memory, thread_count
+from kstat._utils import NO_BAR, Array, chunks, progress_bar, require_memory, thread_count
 
 MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd
+PACKED_FEATURES = 1024  # of a very wide product at a time, so that packed rows stay in cache
+BYTES_FROM, BYTES_PARTNERS = 5e7, 48  # multiply-adds, and pairs for each row
 
 all_finite = column_sweeps.all_finite
 
@@ -41,6 +45,32 @@ def _supplier(rows: Points, columns: Points, paired: bool) -> Callable[..., list
     return supply
 
 
+def _repays_bytes(rows: Points, columns: Points, regions: Array) -> bool:
+    """Whether each row meets enough others to pay for the search for a grid."""
+    widest, count = max(array.shape[1] for array in rows.arrays), len(rows) + len(columns)
+    if widest < integers.BYTE_FEATURES or count * count * widest < BYTES_FROM:
+        return False
+    pairs = np.diff(regions[:, :2]).ravel() @ np.diff(regions[:, 2:4]).ravel().astype(float)
+    return bool(pairs >= BYTES_PARTNERS * count and pairs * widest >= BYTES_FROM)
+
+
+def _program(
+    rows: Points, columns: Points, as_bytes: bool
+) -> tuple[Sequence[Step], Sequence[Array], Sequence[Array]]:
+    """The steps, and the arrays of the rows and of the columns, as a pass reads them."""
+    steps: Sequence[Step] = rows.steps
+    sides = [[*map(_readable, one.arrays)] for one in (rows, columns)[: 1 + (columns is not rows)]]
+    if as_bytes:
+        steps, each = zip(*integers.with_bytes(rows, sides), strict=True)
+        sides = [list(side) for side in zip(*filter(None, each), strict=True)]
+    if any(array.dtype.kind != "f" for side in sides for array in side):
+        sources = [step for step in steps if step.operation <= Operation.GIVEN]
+        for side, (k, step) in itertools.product(sides, enumerate(sources)):
+            if step.argument != integers.BYTES:
+                side[k] = side[k].astype(rows.dtype, copy=False)
+    return steps, sides[0], sides[-1]
+
+
 def _run(
     reduction: int,
     rows: Points,
@@ -49,27 +79,43 @@ def _run(
     shape: tuple[int, ...],
     groups: tuple[Array | None, Array | None] = (None, None),
     moments: Sequence[Moment] = (),
+    seeks_grid: bool = True,
 ) -> Array:
     if rows.dtype != columns.dtype:
         rows, columns = rows.astype(np.float64), columns.astype(np.float64)
     out = np.zeros(shape) if reduction >= GROUPS else np.empty(shape)
     if len(rows) and len(columns):
-        row_arrays = [_readable(array) for array in rows.arrays]
-        column_arrays = row_arrays if columns is rows else [_readable(a) for a in columns.arrays]
+        stage = None
+        if seeks_grid and reduction != PAIRED and _repays_bytes(rows, columns, regions):
+            stage = builds.integer_stage(builds.instruction_set)
         build = builds.stages(builds.instruction_set, rows.dtype.itemsize)
-        job = passes.Pass(
-            build, rows.steps, row_arrays, column_arrays, reduction, regions, out, *groups, moments
-        )
+        program = _program(rows, columns, stage is not None)
+        job = passes.Pass(build, *program, reduction, regions, out, *groups, moments, stage)
         threads = thread_count() if job.cost > 1e6 else 1
         with progress_bar("kernel sums") if reduction >= GROUPS else NO_BAR as report:
             job.run(threads, report, _supplier(rows, columns, reduction == PAIRED))
     return out
 
 
-def matrix(rows: Points, columns: Points) -> Array:
-    shape = (rows.n_outputs, len(rows), len(columns))
+def _part_of_product(rows: Points, columns: Points, features: slice) -> Array:
+    steps = (rows.steps[0]._replace(scale=np.asarray(rows.steps[0].scale)[features]),)
+    left, right = (Points(steps, (one.arrays[0][:, features],)) for one in (rows, columns))
+    return matrix(left, left if columns is rows else right, seeks_grid=False)
+
+
+def matrix(rows: Points, columns: Points, *, seeks_grid: bool = True) -> Array:
+    shape = (rows.n_outputs, m := len(rows), len(columns))
     require_memory(8 * shape[0] * shape[1] * shape[2], "a block of kernel values")
-    return _run(MATRIX, rows, columns, np.array([[0, len(rows), 0, len(columns), 0]]), shape)
+    width, is_product = rows.arrays[0].shape[1], rows.steps[0].operation == Operation.DOT
+    if is_product and len(rows.steps) == 1 and width > 4 * PACKED_FEATURES:
+        parts = (_part_of_product(rows, columns, some) for some in chunks(width, PACKED_FEATURES))
+        return functools.reduce(np.add, parts)
+    halved = columns is rows and m >= 48 and m * width >= 2**15
+    regions = np.array([[0, m, 0, len(columns), halved]])
+    values = _run(MATRIX, rows, columns, regions, shape, seeks_grid=seeks_grid)
+    for block, own in zip(values, paired(rows, rows), strict=True) if halved else ():
+        column_sweeps.mirror(block, own)
+    return values
 
 
 def paired(rows: Points, columns: Points) -> Array:
@@ -92,29 +138,21 @@ def moments(rows: Points, columns: Points, regions: Array, wanted: Sequence[Mome
     return _run(MOMENTS, rows, columns, regions, (len(wanted), len(columns)), moments=wanted)
 
 
-def _triangle(points: Points) -> Array:
-    """A square of which only the entries i < j are filled."""
-    n = len(points)
-    return _run(MATRIX, points, points, np.array([[0, n, 0, n, 1]]), (1, n, n))[0]
-
-
 def positive_pairs(points: Points) -> Array:
     """The positive values among the pairs i < j of a few rows."""
-    table = _triangle(points)
+    n = len(points)
+    table = _run(MATRIX, points, points, np.array([[0, n, 0, n, 1]]), (1, n, n))[0]
     return table.reshape(-1)[: column_sweeps.gather_positive_pairs(table)]
 
 
-def interpolate(values: Array, columns: Array, maps: Sequence[Array]) -> Array:
+def interpolate(values: Array, columns: Array, maps: Maps) -> Array:
     """Map columns of a float array through their knots; see kstat_ext/columns.pyx."""
-    starts, knots, scores, tails = maps
     out = np.empty((len(values), len(columns)), values.dtype)
     step = max(2**23 // len(columns), 1)  # short enough for Ctrl-C to be heard
     threads = thread_count() if out.size > 2**14 else 1
     for start in range(0, len(values), step):
         part = slice(start, start + step)
-        column_sweeps.interpolate(
-            values[part], columns, starts, knots, scores, tails, out[part], threads
-        )
+        column_sweeps.interpolate(values[part], columns, *maps, out[part], threads)
     return out
 
 
@@ -125,14 +163,8 @@ def matmul(left: Array, right_transposed: Array) -> Array:
         return np.zeros((n, len(right_transposed)))
     steps = (Step(Operation.DOT, np.ones(width)),)
     rows = Points(steps, (left,))
-    if right_transposed is not left:
-        return matrix(rows, Points(steps, (right_transposed,)))[0]
-    if n < 48 or n * width < 2**15:
-        return matrix(rows, rows)[0]
-    require_memory(8.0 * n * n, "a matrix product")
-    product = _triangle(rows)
-    column_sweeps.mirror(product, paired(rows, rows)[0])
-    return product
+    columns = rows if right_transposed is left else Points(steps, (right_transposed,))
+    return matrix(rows, columns, seeks_grid=False)[0]
 
 
 def gaussian_terms(x: Points, y: Points) -> Array | None:

@@ -10,6 +10,7 @@ def interpolate(
     knots: Array,
     scores: Array,
     tails: Array,
+    step: float,
     out: Array,
     threads: int,
 ) -> None: ...

@@ -16,6 +16,7 @@ class Pass:
         row_groups: Array | None = None,
         column_groups: Array | None = None,
         moments: Sequence[tuple[Any, ...]] = (),
+        integers: object = None,
     ) -> None: ...
     @property
     def cost(self) -> float: ...

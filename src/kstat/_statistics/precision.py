@@ -16,6 +16,7 @@ from kstat._engine import Points
 from kstat._statistics.centring import centre, u_centre
 from kstat._utils import Array, hash_rows, spaced
 from kstat.kernels import Kernel
+from kstat.kernels._base import VERY_WIDE
 from kstat.kernels._choice import centred_points
 
 PROBED_ROWS = 32
@@ -36,7 +37,8 @@ def _farthest(centre: Array, chunk: Table, start: int) -> tuple[float, int]:
 
 def _probe(kernel: Kernel, tables: Sequence[Table]) -> Table:
     """A few ordinary rows and, under an unbounded kernel, the oddest of each table."""
-    some = pooled_rows(tables, spaced(sum(table.n_rows for table in tables), PROBED_ROWS))
+    count = PROBED_ROWS if tables[0].n_columns < VERY_WIDE else PROBED_ROWS // 4
+    some = pooled_rows(tables, spaced(sum(table.n_rows for table in tables), count))
     if kernel._is_bounded:
         return some._replace(needs_double=True)
     read = [k for k in sorted(kernel._columns_read(some)) if k not in some.categorical]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from kstat._data import Table
+from kstat._ext import bins
 from kstat._linalg import matmul
 from kstat._utils import Array
 from kstat._views.column_words import Contrast, describe_column
@@ -48,9 +49,8 @@ class Kind(NamedTuple):
 def by_bin(values: Array, sizes: Array) -> Array:
     """Sums over consecutive groups of rows, some of which may be empty."""
     sums = np.zeros((len(sizes), values.shape[1]))
-    starts = (np.cumsum(sizes) - sizes)[sizes > 0]
-    if values.size:
-        sums[sizes > 0] = np.add.reduceat(values, starts, dtype=np.float64)
+    assert sizes.sum() == len(values)
+    bins.add_cells(np.ascontiguousarray(values, np.result_type(values, np.float32)), sizes, sums)
     return sums
 
 
@@ -178,24 +178,20 @@ class ColumnView:
             return []
         count, width = len(self.edges) + 2, scores.shape[1]
         passed = np.searchsorted(self.edges, np.arange(-REACH, REACH + 1, 1 / STEPS), "right")
-        cells = passed[((scores.clip(-REACH, REACH) + REACH) * STEPS).astype(np.uint8)]
-        if missing is not None:
-            cells[missing] = count - 1
-        cells += count * np.arange(width)
-        counts = _counts(cells, sizes, count * width).reshape(-1, count).astype(np.float64)
-        parts = np.hsplit(matmul(counts, self.of_histogram), [len(self.kinds["tail"][1]) // width])
+        scores = scores if missing is None else np.where(missing, np.nan, scores)
+        counts = np.zeros((len(sizes), width, count))
+        bins.count_cells(scores, -REACH, STEPS, passed.astype(np.uint8), sizes, counts)
+        parts = np.hsplit(
+            matmul(counts.reshape(-1, count), self.of_histogram),
+            [len(self.kinds["tail"][1]) // width],
+        )
         return [part.reshape(len(sizes), -1) for part in parts]
 
     def sums(self, chunk: Table, scores: Array, sizes: Array) -> Array:
         """[bin, feature], for rows in the order of their bins, and their normal scores."""
-        values = chunk.floats()
-        with np.errstate(over="ignore"):
-            plain = (values.take(self.kinds["mean"].positions, axis=1) - self.centres) / self.scales
-        plain = plain.clip(-FAR, FAR, out=plain)
-        parts = [
-            self._categories(chunk, sizes),
-            by_bin(np.nan_to_num(plain, copy=False) if chunk.keeps_missing else plain, sizes),
-        ]
+        values, plain = chunk.floats(), self.kinds["mean"].positions
+        parts = [self._categories(chunk, sizes), np.zeros((len(sizes), len(plain)))]
+        bins.add_clipped(values, plain, self.centres, self.scales, FAR, sizes, parts[1])
         if self.layout.scores is not None:
             numeric, heaps = self.layout.numeric, self.kinds["value"]
             missing = np.isnan(values[:, numeric]) if "missing" in self.kinds else None

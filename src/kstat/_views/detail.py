@@ -34,7 +34,7 @@ def narrow_points(
 ) -> list[Points]:
     """For each reach, a kernel under which a row has about that share of the rows as neighbours."""
     some = rows.rows(draw_rows(rows.n_rows, BANDWIDTH_ROWS, rng))
-    if not (kernels := fine_kernels(layout, lambda _: some, np.array(reaches))):
+    if not (kernels := fine_kernels(layout, lambda _: some, np.array(reaches), rows.n_rows)):
         return []
     return [points.astype(np.float32) for points in embed_members(Aggregate(*kernels), rows)]
 

@@ -70,14 +70,18 @@ def _bandwidths(squared_distances: Array, reaches: Array) -> Array:
     return np.exp(np.interp(np.log(reaches), np.log(means), log_variances) / 2)
 
 
-def fine_kernels(layout: Layout, rows: Callable[[Layout], Table], reaches: Array) -> list[Kernel]:
+def fine_kernels(
+    layout: Layout, rows: Callable[[Layout], Table], reaches: Array, n_rows: int
+) -> list[Kernel]:
     """With bandwidths from a few rows(layout). None if those show only one distance."""
     if layout.scores is not None:
         layout = dataclasses.replace(layout, scores=_straighten(layout.scores))
     pairs = _engine.positive_pairs(layout.squared_distances(rows(layout)).astype(np.float64))
     if not len(pairs) or pairs.max() < 1.001 * pairs.min():
         return []
-    return [LinearAuto(bandwidth=width, layout=layout) for width in _bandwidths(pairs, reaches)]
+    widths = _bandwidths(pairs, reaches)
+    step = layout.score_step(n_rows, widths.min())
+    return [LinearAuto(bandwidth=width, layout=layout, step=step) for width in widths]
 
 
 def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
@@ -85,5 +89,7 @@ def adaptive_kernels(tables: Sequence[Table], paired: bool) -> Aggregate:
     default, sample = Auto()._fit(tables), fitting_rows(tables)
     sample = sample._replace(values=sample.floats())
     reaches = _reaches(sum(table.n_rows for table in tables), paired)
-    fine = fine_kernels(layout_of(default), lambda layout: layout.typical_rows(sample), reaches)
+    fine = fine_kernels(
+        layout_of(default), lambda layout: layout.typical_rows(sample), reaches, sample.n_rows
+    )
     return Aggregate(default, *fine)

@@ -74,6 +74,9 @@ class Aggregate(Kernel):
     def on(self, columns: Columns) -> Kernel:
         return Aggregate(*(kernel.on(columns) for kernel in self.kernels))
 
+    def _rounded(self) -> Kernel:
+        return Aggregate(*(kernel._rounded() for kernel in self.kernels))
+
     def _fit(self, tables: Sequence[Table]) -> Kernel:
         return Aggregate(*(kernel._fit(tables) for kernel in self.kernels))
 

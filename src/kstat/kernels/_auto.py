@@ -9,7 +9,7 @@ from kstat._data import Table
 from kstat._engine import Operation, Points
 from kstat._utils import check_positive, column_tuple
 from kstat.kernels._base import FITTED_ON, WIDEST, Kernel
-from kstat.kernels._layout import MISMATCH, Layout, note_on_labels
+from kstat.kernels._layout import MISMATCH, SCORE_STEP, Layout, note_on_labels
 from kstat.kernels._radial import LOG2_E
 from kstat.kernels._rows import (
     comparable_codes,
@@ -36,6 +36,9 @@ class Auto(Kernel):
     distinct, an unseen category is a mismatch, and a constant column counts once it moves. Under
     `nan_policy="keep"` a missing number scores 0, and adds 2 to r² against any present one.
 
+    On 64 or more numeric columns and 1,000 or more rows, scores are rounded to sixteenths, as by
+    `rounded()`, unless the bandwidth is narrow enough to see that.
+
     Parameters
     ----------
     categorical
@@ -47,6 +50,7 @@ class Auto(Kernel):
     categorical: Any = ()
     bandwidth: float | None = None
     layout: Layout | None = None
+    step: float = 0.0  # that scores are rounded to
 
     _traits = FULL_SPECTRUM
     _is_bounded = _reads_ranks = True
@@ -59,6 +63,13 @@ class Auto(Kernel):
     @property
     def _is_fitted(self) -> bool:
         return self.layout is not None and self.bandwidth is not None
+
+    @property
+    def _is_rounded(self) -> bool:
+        return bool(self.step)
+
+    def _rounded(self) -> Kernel:
+        return dataclasses.replace(self, step=SCORE_STEP)
 
     @property
     def _rare_labels(self) -> tuple[int, ...]:
@@ -121,12 +132,13 @@ class Auto(Kernel):
             bandwidth = median_distance(
                 tables, layout.typical_rows(sample), layout.squared_distances
             )
-        return Auto(categorical=self.categorical, bandwidth=bandwidth, layout=layout)
+        step = self.step or layout.score_step(sample.n_rows, bandwidth)
+        return Auto(categorical=self.categorical, bandwidth=bandwidth, layout=layout, step=step)
 
     def _embed(self, table: Table) -> Points:
         assert self.layout is not None and self.bandwidth is not None  # noqa: PT018
         scale = math.sqrt(0.5) / self.bandwidth
-        distances = self.layout.squared_distances(table, scale, smooth=True)
+        distances = self.layout.squared_distances(table, scale, smooth=True, step=self.step)
         points = distances.apply("exponential", -LOG2_E)
         if rare := self._rare_labels:
             codes = comparable_codes(self.layout.channels(table)[1].columns(rare))
@@ -144,7 +156,7 @@ class Auto(Kernel):
             others = {"vector": layout.vectors, "ignored": layout.uninformative}
             kinds += "".join(f", {len(some)} {kind}" for kind, some in others.items() if some)
             shown.append(f"<{kinds}>")
-        return f"Auto({', '.join(shown)})"
+        return f"Auto({', '.join(shown)})" + ".rounded()" * self._is_rounded
 
 
 def layout_of(fitted: Kernel) -> Layout:

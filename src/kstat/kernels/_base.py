@@ -7,14 +7,17 @@ import numbers
 from collections.abc import Hashable, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from kstat._data import Reads, Schema, Table, label_samples, read_samples
 from kstat._engine import Points
-from kstat._utils import check_positive, column_tuple
+from kstat._utils import Array, check_positive, column_tuple
 from kstat._utils.checks import Columns
 from kstat.kernels._traits import Traits, combined_traits
 
 FITTED_ON = "the data that the kernel was fitted on"
 GLANCED_ROWS = 8
+VERY_WIDE = 4096  # columns, at which even a few dozen rows take long to sort
 WIDEST = 10.0  # times the gaps between rows: a bandwidth that leaves float32 digits to spare
 MAX_DEPTH = 32  # of a chain of sums or products; a longer one is regrouped, to spare the stack
 
@@ -46,6 +49,25 @@ class Kernel:
     def on(self, columns: Columns) -> "Kernel":
         """The kernel on some columns only, given by name or position."""
         return OnColumns(self, column_tuple(columns))
+
+    def rounded(self) -> "Kernel":
+        """The kernel on values rounded to a fitted 8-bit grid: several times as fast on wide rows.
+
+        The grid is fitted on the pooled rows and is part of the kernel, so a test's level stays
+        exact. Nothing is clipped: a column that outgrows the grid is only slower.
+
+        Examples
+        --------
+        >>> x = np.random.default_rng(0).normal(size=(1000, 64))
+        >>> kstat.kernels.Gaussian(10.0).rounded().fit(x)
+        Gaussian(bandwidth=10.0).rounded(<step 0.03125>)
+        """
+        if not (rounded := self._rounded())._is_rounded:
+            raise ValueError(
+                f"rounding cannot speed up {self!r}; it serves Auto, Gaussian, Matern, "
+                "InverseMultiquadric, RationalQuadratic, Distance, Linear and Polynomial"
+            )
+        return rounded
 
     @property
     def characteristic(self) -> bool | None:
@@ -85,6 +107,24 @@ class Kernel:
     def _is_bounded(self) -> bool:
         """Known to be, by a modest number, on any finite rows."""
         return bool(self._parts) and all(part._is_bounded for part in self._parts)
+
+    @property
+    def _is_rounded(self) -> bool:
+        return any(part._is_rounded for part in self._parts)
+
+    def _rounded(self) -> "Kernel":
+        """With each part rounded that gains from it."""
+        parts = {name: one for name, one in vars(self).items() if isinstance(one, Kernel)}
+        other = copy.copy(self)
+        other._set(**{name: part._rounded() for name, part in parts.items()})
+        return other
+
+    def _with_bandwidth(self, bandwidth: float) -> "Kernel":
+        return dataclasses.replace(self, bandwidth=bandwidth)  # type: ignore[type-var]
+
+    def _column_units(self, table: Table) -> Array:
+        """What it divides each column by, up to a common factor."""
+        return np.ones(table.n_columns)
 
     def _may_round(self, table: Table) -> bool:
         """False if a glance shows that its values differ by far more than their rounding."""

@@ -5,18 +5,25 @@ from typing import Any
 import numpy as np
 
 from kstat._data import Table
+from kstat._engine import BYTE_FEATURES
 from kstat._utils import Array
 from kstat.kernels._base import GLANCED_ROWS, Kernel
 
 
-def numeric_values(table: Table, kernel: Kernel) -> Array:
-    """The table for a kernel that knows neither categories nor missing cells."""
+def numeric_values(table: Table, kernel: Kernel, *, narrow: bool = False) -> Array:
+    """The table for a kernel that knows neither categories nor missing cells.
+
+    If `narrow`, wide rows of bytes stay bytes, as `Points` may hold them.
+    """
     name, table = type(kernel).__name__.lstrip("_"), kernel._arranged(table)
     if table.categorical:
         raise TypeError(
             f"{table.describe(table.categorical[0])} is categorical, but {name} needs numbers; "
             f"use the default kernel, or {name}().on(numeric) * Delta().on(categorical)"
         )
+    is_wide = narrow and table.n_columns >= BYTE_FEATURES and type(table.values) is np.ndarray
+    if is_wide and table.values.itemsize == 1:
+        return table.values
     values = table.floats()
     if table.keeps_missing and (missing := np.isnan(values).any(axis=0)).any():
         raise ValueError(

@@ -11,19 +11,22 @@ import numpy as np
 
 from kstat._data import Schema, Table
 from kstat._engine import Operation, Points
-from kstat._utils import Array
+from kstat._utils import Array, chunks, hash_rows
 from kstat.kernels._base import FITTED_ON
+from kstat.kernels._rounded import to_grid
 from kstat.kernels._rows import (
     comparable_codes,
     median_distance,
     radii,
     scattered,
 )
-from kstat.kernels._scores import Scores
+from kstat.kernels._scores import Scores, is_wide
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
 MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
 CURVATURE = 0.02  # of a sum of scores, so that rows of opposite ones do not tie
+SCORE_STEP = 1 / 16  # so that 256 levels reach from −8 to 8
+CLEAR = 8  # a bandwidth so many times what rounding moves a distance by
 
 # Labels tell nothing if this share of the rows has one to itself, and none is common.
 UNIQUE_SHARE, COMMON_LABEL, LEAST_LABELS = 0.9, 5, 20
@@ -57,10 +60,18 @@ class Vector:
         median = median_distance(every, chosen, raw.squared_distances, unit)
         return Vector(start, stop, math.sqrt(MISMATCH) / median, raw.centre)
 
-    def squared_distances(self, table: Table, scale: float = 1.0, smooth: bool = False) -> Points:
+    def grid_step(self, step: float) -> float:
+        """For its components: the power of two nearest to `step` typical deviations."""
+        return 2.0 ** round(math.log2(step / self.scale / math.sqrt(self.stop - self.start)))
+
+    def squared_distances(
+        self, table: Table, scale: float = 1.0, smooth: bool = False, step: float = 0.0
+    ) -> Points:
         values = table.floats()[:, self.start : self.stop]
         if table.keeps_missing:
             values = np.where(np.isnan(values), np.array(self.centre, values.dtype), values)
+        if step:
+            values = to_grid(values, np.full(values.shape[1], self.grid_step(step)))
         return Points.metric(Operation.SQUARED, values, self.scale * scale, smooth=smooth)
 
 
@@ -142,10 +153,23 @@ class Layout:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "schema"}
 
-    def typical_rows(self, sample: Table) -> Table:
-        """A few that no order of rows or columns, unit, rotation or name of a label changes."""
-        if sample.n_rows <= MEDIAN_ROWS:
-            return sample
+    def score_step(self, n_rows: int, bandwidth: float) -> float:
+        """`SCORE_STEP` where rounding saves time and the kernel is too wide to see it; else 0."""
+        blur = SCORE_STEP * math.sqrt(len(self.numeric) / 6)  # of a distance
+        return SCORE_STEP * (is_wide(n_rows, len(self.numeric)) and bandwidth >= CLEAR * blur)
+
+    def _quartile_keys(self, sample: Table) -> Array:
+        """From how many of each row's numbers lie above three knots of their columns."""
+        assert self.scores is not None
+        values, starts = sample.columns(self.numeric).floats(), self.scores.starts
+        places = starts[:-1] + np.outer([2, 2.5, 3], np.diff(starts)) // 5
+        cuts = self.scores.knots[places.astype(np.int64), None].astype(values.dtype).swapaxes(1, 2)
+        above = (values[rows] > cuts for rows in chunks(len(values), 2**16 // len(starts) + 1))
+        counts = [some.view(np.uint8).sum(axis=2, dtype=np.uint16) for some in above]
+        return hash_rows(np.hstack(counts).T)
+
+    def _score_keys(self, sample: Table) -> Array:
+        """[key, row], the last of which ranks first."""
         values, parts = sample.floats(), []
         if self.scores is not None:
             scores = self.scores(values, self.numeric)
@@ -156,14 +180,26 @@ class Layout:
             parts.append(np.log(counts)[places, None])
         terms = parts[0] if len(parts) == 1 else np.hstack(parts)
         sums = np.einsum("ij->i", terms, dtype=np.float64).round(9)
-        order = np.argsort(sums)
-        if (
-            sums[order[1:]] == sums[order[:-1]]
-        ).any():  # rows may hold one set of values in two orders
-            order = np.lexsort(
-                (np.einsum("ij,j->i", terms, np.cos(np.arange(terms.shape[1]))), sums)
-            )
-        return sample.rows(order[scattered(sample.n_rows, MEDIAN_ROWS)])
+        if np.diff(np.sort(sums)).all():
+            return sums[None]
+        # Rows may hold one set of values in two orders.
+        return np.array([np.einsum("ij,j->i", terms, np.cos(np.arange(terms.shape[1]))), sums])
+
+    def typical_rows(self, sample: Table) -> Table:
+        """A few that no order of rows or columns, unit, rotation or name of a label changes."""
+        if sample.n_rows <= MEDIAN_ROWS:
+            return sample
+        places = scattered(sample.n_rows, MEDIAN_ROWS)
+        if not is_wide(sample.n_rows, len(self.numeric)):
+            keys = self._score_keys(sample)
+            return sample.rows((np.lexsort(keys) if keys[1:].size else keys[0].argsort())[places])
+        # Scores cost much here, so they only rank the rows that tie with a chosen one.
+        first = self._quartile_keys(sample)
+        ordered = np.sort(first)
+        tied = np.flatnonzero(np.isin(first, ordered[places]))
+        tied = tied[np.lexsort([*self._score_keys(sample.rows(tied)), first[tied]])]
+        depths = places - np.searchsorted(ordered, ordered[places])
+        return sample.rows(tied[np.searchsorted(first[tied], ordered[places]) + depths])
 
     def channels(self, table: Table) -> tuple[Table, Table]:
         """The matched table, to read numbers from and to read codes from.
@@ -184,21 +220,22 @@ class Layout:
         return numbers, codes
 
     def squared_distances(
-        self, table: Table, scale: float = 1.0, *, smooth: bool = False
+        self, table: Table, scale: float = 1.0, *, smooth: bool = False, step: float = 0.0
     ) -> Points:
-        """scale² times the squared distance between rows."""
+        """scale² times the squared distance between rows, with scores rounded to `step`."""
         table, labels = self.channels(table)
-        parts = [vector.squared_distances(table, scale, smooth) for vector in self.vectors]
+        parts = [vector.squared_distances(table, scale, smooth, step) for vector in self.vectors]
         features = []
         if self.scores is not None:
-            features.append(self.scores(table.floats(), self.numeric))
+            features.append(self.scores(table.floats(), self.numeric, step))
         if table.keeps_missing and (self.numeric or self.vectors):
             missing = np.isnan(values := table.floats())
             flags: list[Any] = [missing[:, list(self.numeric)]] * bool(self.numeric)
             flags += [missing[:, v.start : v.stop].any(axis=1, keepdims=True) for v in self.vectors]
             features += [flag.astype(values.dtype) * math.sqrt(MISMATCH) for flag in flags]
-        if features:
-            scores = features[0] if len(features) == 1 else np.concatenate(features, axis=1)
+        # Rounded scores lie on one grid, and the flags on another.
+        for some in filter(None, [features[:1], features[1:]] if step else [features]):
+            scores = some[0] if len(some) == 1 else np.concatenate(some, axis=1)
             parts.append(Points.metric(Operation.SQUARED, scores, scale, smooth=smooth))
         if self.coded:
             codes = comparable_codes(labels.columns(self.coded))

@@ -9,9 +9,10 @@ import numpy as np
 
 from kstat._data import Table
 from kstat._engine import Operation, Points
-from kstat._utils import check_per_column, check_positive
+from kstat._utils import Array, check_per_column, check_positive
 from kstat.kernels._base import GLANCED_ROWS, WIDEST, Kernel
 from kstat.kernels._columns import may_hold_huge_cells, numeric_values, spread_over_columns
+from kstat.kernels._rounded import Roundable
 from kstat.kernels._rows import fitting_rows, median_distance, representative_rows
 from kstat.kernels._traits import FULL_SPECTRUM, Traits
 
@@ -20,7 +21,7 @@ MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms
 
 
 @dataclasses.dataclass(frozen=True)
-class Radial(Kernel):
+class Radial(Roundable):
     """The base of kernels with a bandwidth σ: a number, one per column, or None for the median.
 
     Subclass it to add a compiled kernel of the distance; see docs/architecture.md.
@@ -72,12 +73,14 @@ class Radial(Kernel):
         median = median_distance(tables, chosen, distances, unit)
         return dataclasses.replace(self, bandwidth=median)
 
+    def _column_units(self, table: Table) -> Array:
+        own = self.bandwidth if self._n_columns else 1.0
+        return np.array(spread_over_columns("bandwidth", own, table, self))
+
     def _distances(self, table: Table, factor: float, *, smooth: bool) -> Points:
         """The metric of factor · rows / σ."""
-        bandwidth = self.bandwidth
-        if isinstance(bandwidth, tuple):
-            bandwidth = np.array(spread_over_columns("bandwidth", bandwidth, table, self))
-        values = numeric_values(table, self)
+        bandwidth = self._column_units(table) if self._n_columns else self.bandwidth
+        values = numeric_values(table, self, narrow=self._metric == Operation.SQUARED)
         return Points.metric(self._metric, values, factor / bandwidth, smooth=smooth)
 
 
@@ -105,6 +108,7 @@ class Laplacian(Radial):
 
     _metric = Operation.MANHATTAN
     _distance_power = 1
+    _rounded = Kernel._rounded
 
     def _embed(self, table: Table) -> Points:
         return self._distances(table, 1.0, smooth=False).apply("exponential", -LOG2_E)
@@ -160,7 +164,7 @@ class RationalQuadratic(Radial):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Distance(Kernel):
+class Distance(Roundable):
     """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC.
 
     Parameters
@@ -200,7 +204,7 @@ class _Distance(Kernel):
     exponent: float
 
     def _embed(self, table: Table) -> Points:
-        squares = Points.metric(Operation.SQUARED, numeric_values(table, self))
+        squares = Points.metric(Operation.SQUARED, numeric_values(table, self, narrow=True))
         if self.exponent == 1:
             return squares.apply("root", -0.5)
         return squares.astype(np.float64).apply("real_power", -0.5, self.exponent / 2)

@@ -18,6 +18,8 @@ DOMINANT_SHARE = 0.99
 LEAVING_CONSTANT = 2.0  # the score of a value that differs from a column that never varied
 NOTED_WIDTH = 1e-10
 SORTED_CELLS = 2**17  # at a time, to stay in cache
+WIDE_COLUMNS, WIDE_ROWS = 64, 1000  # from here on `Auto` rounds its scores
+CHANCE_TIES = 3
 
 Map = tuple[Array, Array, tuple[float, float]]  # one column's knots, scores and tails
 
@@ -41,13 +43,15 @@ class Scores:
         fitted: dict[int, Map] = {}
         step = max(SORTED_CELLS // sample.n_rows, 1)
         for start in range(0, len(columns), step):
-            fitted |= _fit_some(sample, tables, np.array(columns[start : start + step]))
+            some = np.array(columns[start : start + step])
+            fitted |= _fit_some(sample, tables, some, is_wide(sample.n_rows, len(columns)))
         knots, scores, tails = zip(*map(fitted.__getitem__, columns), strict=True)
         starts = np.cumsum([0, *map(len, knots)])
         return Scores(starts, np.concatenate(knots), np.concatenate(scores), np.array(tails))
 
-    def __call__(self, values: Array, columns: Sequence[int]) -> Array:
-        maps = self.starts, self.knots, self.scores, self.tails
+    def __call__(self, values: Array, columns: Sequence[int], step: float = 0.0) -> Array:
+        """Rounded to multiples of `step`, unless that is 0."""
+        maps = self.starts, self.knots, self.scores, self.tails, step
         return engine_for(values).interpolate(values, np.array(columns, np.int64), maps)
 
     def spellings(self) -> list[tuple[int, float, float]]:
@@ -66,6 +70,10 @@ class Scores:
 
     def __hash__(self) -> int:
         return hash(self.scores.tobytes())
+
+
+def is_wide(n_rows: int, n_columns: int) -> bool:
+    return n_columns >= WIDE_COLUMNS and n_rows >= WIDE_ROWS
 
 
 def _middle_slope(knots: Array, scores: Array, starts: Any, lengths: Any) -> Any:
@@ -158,11 +166,14 @@ def _count_sorted(lines: Array) -> tuple[Array, Array, Array]:
     return values[present], counts[present], np.bincount(places[present] // lines.shape[1])
 
 
-def _fit_some(sample: Table, tables: Sequence[Table], columns: Array) -> dict[int, Map]:
+def _fit_some(
+    sample: Table, tables: Sequence[Table], columns: Array, may_round: bool
+) -> dict[int, Map]:
     lines, n = np.ascontiguousarray(sample.floats().T[columns]), sample.n_rows
     lines.sort()
-    rises = lines[:, 1:] > lines[:, :-1]
-    untied, fitted = rises.all(axis=1) & (n > 1), {}
+    # Long float32 columns tie by chance, which moves a score by less than rounding will.
+    run = CHANCE_TIES if may_round else 1
+    untied, fitted = (lines[:, run:] > lines[:, :-run]).all(axis=1) & (n > 1), {}
     if untied.any():  # these share their scores
         kept, scores = _untied(n)
         knots = lines.take(kept, axis=1)[untied].astype(np.float64, copy=False)

@@ -1,6 +1,5 @@
 """Programs in which several kernels share their distances."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +18,7 @@ class _Shared(Step):
 def _but_for_bandwidth(kernel: Any) -> Kernel | None:
     """The same for all kernels that are exponentials of multiples of one distance."""
     if kernel._distance_power and isinstance(kernel.bandwidth, float):
-        return dataclasses.replace(kernel, bandwidth=1.0)
+        return kernel._with_bandwidth(1.0)
     return None
 
 

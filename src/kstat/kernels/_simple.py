@@ -8,14 +8,15 @@ import numpy as np
 from kstat._data import Table
 from kstat._engine import Operation, Points, Step
 from kstat._utils import Array, check_count, check_positive
-from kstat.kernels._base import Kernel
+from kstat.kernels._base import VERY_WIDE, Kernel
 from kstat.kernels._columns import check_numbers, may_hold_huge_cells, numeric_values
+from kstat.kernels._rounded import Roundable
 from kstat.kernels._rows import comparable_codes
 from kstat.kernels._traits import Traits
 
 
 @dataclasses.dataclass(frozen=True)
-class Linear(Kernel):
+class Linear(Roundable):
     """x·y. MMD² is the squared gap between the means, and HSIC the summed squared covariances."""
 
     _traits = Traits(band_limited=True)
@@ -27,7 +28,8 @@ class Linear(Kernel):
         return Points.metric(Operation.DOT, numeric_values(table, self))
 
     def _centred(self, table: Table) -> Kernel:
-        some = table.rows(slice(None, None, max(table.n_rows // 64, 1)))
+        count = 64 if table.n_columns < VERY_WIDE else 5
+        some = table.rows(slice(None, None, max(table.n_rows // count, 1)))
         # Saved streams hold sums about this origin, the median of those rows.
         ordered = np.sort(numeric_values(some, self), axis=0)
         low, high = ordered[(some.n_rows - 1) // 2], ordered[some.n_rows // 2]
@@ -47,7 +49,7 @@ class _Linear(Kernel):
 
 
 @dataclasses.dataclass(frozen=True)
-class Polynomial(Kernel):
+class Polynomial(Roundable):
     """(scale·x·y + offset)^degree, which compares moments up to the degree (at most 64)."""
 
     degree: int = 2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kstat._utils import Array
+from kstat._utils import Array, chunks
 from kstat.nulls._tail import cantelli_log_tail, gamma_log_tail
 
 
@@ -116,3 +116,15 @@ def as_if_independent(log_bonferroni: Any) -> Any:
     """Šidák's log p-value from Bonferroni's. The two agree where small, but this stays below 1."""
     rates = np.exp(np.clip(log_bonferroni, -30, 5))
     return np.where(log_bonferroni < -30, log_bonferroni, np.log(-np.expm1(-rates)))
+
+
+def benjamini_hochberg(log_pvalues: Array) -> Array:
+    """Adjusted p-values. SciPy's would hold five more arrays, which a large screen cannot spare."""
+    order, count, least = np.argsort(log_pvalues)[::-1], len(log_pvalues), 1.0
+    adjusted = np.empty(count)
+    for some in chunks(count, 2**16):
+        pvalues = np.maximum(np.exp(log_pvalues[order[some]]), sys.float_info.min)
+        ratios = pvalues * (count / (count - np.arange(some.start, some.stop)))
+        adjusted[order[some]] = ratios = np.minimum.accumulate(np.minimum(ratios, least))
+        least = ratios[-1]
+    return adjusted

@@ -13,6 +13,7 @@ from kstat.kernels._circle import Periodic
 from kstat.kernels._columns import check_numbers, numeric_values
 from kstat.kernels._layout import MISMATCH
 from kstat.kernels._radial import Radial
+from kstat.kernels._rounded import Rounded
 from kstat.kernels._scores import Scores
 
 
@@ -58,6 +59,20 @@ def _normal_scores(values: Array, fitted: Scores) -> Array:
     return np.column_stack(columns)
 
 
+def _rounded(values: Array, step: Any) -> Array:
+    if not np.any(step):
+        return values
+    with np.errstate(over="ignore"):
+        nearest = np.rint(values / step) * step
+    return np.where(np.isfinite(nearest), nearest, values)
+
+
+def _on_grid(kernel: Rounded, table: Table) -> Table:
+    values = numeric_values(table, kernel.kernel).astype(np.float64)
+    steps = kernel.kernel._column_units(table) * (kernel.step or 0.0)
+    return kernel.kernel._arranged(table)._replace(values=_rounded(values, steps))
+
+
 def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
     layout = kernel.layout
     assert layout is not None
@@ -68,12 +83,12 @@ def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
         a, b = (t.values[:, vector.start : vector.stop].astype(np.float64) for t in (x, y))
         squared += MISMATCH * np.not_equal.outer(*(np.isnan(v).any(axis=1) for v in (a, b)))
         a, b = (np.where(np.isnan(v), vector.centre, v) for v in (a, b))
+        a, b = (_rounded(v, kernel.step and vector.grid_step(kernel.step)) for v in (a, b))
         squared += _distance(a, b, 1 / vector.scale) ** 2
     if layout.scores is not None:
         a, b = (table.values[:, layout.numeric].astype(np.float64) for table in (x, y))
-        squared += (
-            _distance(_normal_scores(a, layout.scores), _normal_scores(b, layout.scores)) ** 2
-        )
+        scores = (_rounded(_normal_scores(v, layout.scores), kernel.step) for v in (a, b))
+        squared += _distance(*scores) ** 2
         squared += MISMATCH * _mismatches(np.isnan(a), np.isnan(b))
     rare = [_labels(t, kernel._rare_labels) for t in (x_labels, y_labels)]
     repeats = 1 - _mismatches(*rare) / len(kernel._rare_labels) if kernel._rare_labels else 0
@@ -167,6 +182,8 @@ def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
             return kernel.factor * dense(kernel.kernel, x, y)
         case OnColumns():
             return dense(kernel.kernel, kernel.select(x), kernel.select(y))
+        case Rounded():
+            return dense(kernel.kernel, _on_grid(kernel, x), _on_grid(kernel, y))
         case kernels.Auto():
             return _auto(kernel, x, y)
         case kernels.Delta():

@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr
 
-from kstat._ext import crosstabs
+from kstat._engine.builds import crosstabs
 from kstat._statistics.centring import u_from_double
-from kstat._utils import Array, progress_bar, thread_count
+from kstat._utils import Array, chunks, progress_bar, thread_count
 from kstat.nulls._limit import permutation_deviation
 from kstat.nulls._tail import cantelli_log_tail
 from kstat.screen._levels import Column
 
 OUTPUTS = {"products": 5, "powers": 4, "rates": 1}  # see kstat_ext/crosstabs.pyx
 BATCH_CELLS = 1e7  # per thread, between checks for Ctrl-C
+BATCH_PAIRS = 2**13  # whose intermediate arrays stay in cache
 CORRECTED_FROM = 0.5  # a smaller z is not worth the correction: its p-value is above about .17
 
 
@@ -37,25 +38,25 @@ class _Sums:
         self.complete = np.array([column.complete for column in columns])
         self.levels = np.array([len(column.counts) for column in columns])
         self.n_rows = len(columns[0].codes)
+        self.widths = np.array([len(c.counts) if c.features is None else 0 for c in columns])
+        self.bounded = np.array([column.bounded for column in columns])
+        self.scales = np.array([column.scale for column in columns])
+        self._powers = self("powers", *[np.arange(len(columns))] * 2)
 
     def __call__(self, name: str, left: Array, right: Array) -> Array:
         out = np.zeros((len(left), OUTPUTS[name]))
         cells = np.cumsum(self.n_rows + self.levels[left] * self.levels[right] / 4)
         threads = thread_count() if len(left) and cells[-1] > 1e5 else 1
         start = 0
-        with progress_bar("pairs of columns") as report:
-            while start < len(left):
-                stop = threads + int(np.searchsorted(cells, cells[start] + threads * BATCH_CELLS))
-                part = slice(start, stop)
-                self.job.run(name, left[part], right[part], out[part], threads)
-                report((start := stop) / len(left))
+        while start < len(left):
+            stop = threads + int(np.searchsorted(cells, cells[start] + threads * BATCH_CELLS))
+            part, start = slice(start, stop), stop
+            self.job.run(name, left[part], right[part], out[part], threads)
         return out.T
 
     def powers(self, own: Array, other: Array) -> Array:
         """Once per column, and again for each partner that omits rows."""
-        every = np.arange(len(self.levels))
-        found = self("powers", every, every)[:, own]
-        fewer = ~self.complete[other]
+        found, fewer = self._powers[:, own], ~self.complete[other]
         found[:, fewer] = self("powers", own[fewer], other[fewer])
         return found
 
@@ -93,12 +94,9 @@ def log_tail(z: Array, top: Array, cubes: Array) -> Array:
     return np.where(z <= least, 0.0, log_ndtr(-w - np.log(theta * np.sqrt(curvature) / w) / w))
 
 
-def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
-    """Of columns[left[k]] against columns[right[k]]. Γ is NaN if they share fewer than 4 rows."""
-    sums = _Sums(columns)
+def _test_some(sums: _Sums, left: Array, right: Array) -> Tests:
     # A wide column is cheaper on the left, where it only picks a row of the table.
-    widths = np.array([len(c.counts) if c.features is None else 0 for c in columns])
-    swap = widths[right] > widths[left]
+    swap = sums.widths[right] > sums.widths[left]
     left, right = np.where(swap, right, left), np.where(swap, left, right)
     n_rows, product, diagonals, *traces = sums("products", left, right)
     n = np.maximum(n_rows, 4)
@@ -116,16 +114,30 @@ def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
     shrunk, far = z.copy(), z > CORRECTED_FROM
     # The rate is that of the biased statistic. An outlier can rule that one while the unbiased one
     # rests on other rows, so there z may not pass its biased counterpart.
-    bounded = np.array([column.bounded for column in columns])
     biased = ((n - 1) * product - traces[0] * traces[1])[live]
     biased /= np.sqrt(2 * left_powers[0, live]) * np.sqrt(right_powers[0, live])
-    np.minimum(z, biased, out=shrunk, where=far & ~(bounded[left] & bounded[right])[live])
+    np.minimum(z, biased, out=shrunk, where=far & ~(sums.bounded[left] & sums.bounded[right])[live])
     shrunk[far] *= sums("rates", left[live[far]], right[live[far]])[0]
     shrunk[far] = np.maximum(shrunk[far], CORRECTED_FROM)
     tail = log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
     log_pvalue = np.zeros(len(n))
     # Cantelli's inequality always holds, and is the sharper on very sparse tables.
     log_pvalue[live] = np.minimum(tail, cantelli_log_tail(z))
-    scales = np.array([column.scale for column in columns])
-    gamma *= scales[left] * scales[right]
+    gamma *= sums.scales[left] * sums.scales[right]
     return Tests(n_rows.astype(np.int64), gamma, np.clip(alignment, -1, 1), log_pvalue)
+
+
+def run_tests(columns: Sequence[Column], left: Array, right: Array) -> Tests:
+    """Of columns[left[k]] against columns[right[k]]. Γ is NaN if they share fewer than 4 rows."""
+    sums, count = _Sums(columns), len(left)
+    everywhere = np.broadcast_to(np.int64(sums.n_rows), count)
+    n_rows = everywhere if sums.complete.all() else everywhere.copy()
+    tests = Tests(n_rows, *(np.empty(count) for _ in range(3)))
+    with progress_bar("pairs of columns") as report:
+        for some in chunks(count, min(BATCH_PAIRS, 2**28 // sums.n_rows + 16)):
+            found = _test_some(sums, left[some].astype(np.int64), right[some].astype(np.int64))
+            for whole, part in zip(tests, found, strict=True):
+                if whole is not everywhere:
+                    whole[some] = part
+            report(some.stop / count)
+    return tests

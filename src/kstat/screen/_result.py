@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kstat._utils import Array, check_count
+from kstat.nulls._pvalues import benjamini_hochberg
 
 NUMBERS = ("statistic", "alignment", "pvalue", "adjusted_pvalue", "log_pvalue", "n_rows")
 SHOWN_ROWS = 10
@@ -64,10 +65,9 @@ class ScreenResult:
 
     @staticmethod
     def _from_tails(log_pvalue: Array, **fields: Any) -> "ScreenResult":
-        from scipy.stats import false_discovery_control
-
-        pvalue = np.maximum(np.exp(log_pvalue), sys.float_info.min)
-        adjusted = np.atleast_1d(false_discovery_control(pvalue)).copy()
+        adjusted = benjamini_hochberg(log_pvalue)
+        pvalue = np.exp(log_pvalue)
+        np.maximum(pvalue, sys.float_info.min, out=pvalue)
         return ScreenResult(
             pvalue=pvalue, adjusted_pvalue=adjusted, log_pvalue=log_pvalue, **fields
         )
@@ -101,8 +101,10 @@ class ScreenResult:
         """
         keys = self._field(by)
         keys = self.log_pvalue if by.endswith("pvalue") else -keys
-        order = np.lexsort((-self.statistic, keys))
-        return self._rows(order if count is None else order[: check_count("count", count, 0)])
+        count = len(self) if count is None else check_count("count", count, 0)
+        last = np.partition(keys, count)[count] if count < len(self) else np.inf
+        some = np.flatnonzero(~(keys > last))
+        return self._rows(some[np.lexsort((-self.statistic[some], keys[some]))[:count]])
 
     def significant(self, fdr: float = 0.05) -> "ScreenResult":
         """The discoveries at a false discovery rate of `fdr`, strongest first."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kstat._data import Passed, Table, read_samples, read_variables
-from kstat._utils import progress_bar, require_memory
+from kstat._utils import Array, chunks, progress_bar, require_memory
 from kstat.kernels import Kernel
 from kstat.kernels._choice import split
 from kstat.nulls._copies import Variables, find_copies, first_of_each, note_on_copies
@@ -20,7 +20,7 @@ from kstat.screen._result import ScreenResult
 
 HELD_CELLS = 2**22  # of codes, while two samples are screened a few columns at a time
 TABLE_CELLS = 2**20  # in the contingency table of two categorical columns
-BYTES_PER_PAIR = 400
+BYTES_PER_PAIR = 56
 
 
 def _reading(nan_policy: str) -> str:
@@ -235,6 +235,13 @@ def independence(
     )
 
 
+def _all_pairs(p: int, q: int, alone: bool) -> Array:
+    """[side, pair], in 8 bytes a pair."""
+    own, others = np.arange(p, dtype=np.int32), np.arange(q, dtype=np.int32)
+    partners = [others[k + 1 :] if alone else others for k in range(p)]
+    return np.stack([own.repeat([*map(len, partners)]), np.concatenate(partners)])
+
+
 def _independence(
     tables: Sequence[Table], kernel: Any, keep_missing: bool, retest: Retest
 ) -> ScreenResult:
@@ -248,18 +255,20 @@ def _independence(
         Coder([table], one, keep_missing)
         for table, one in zip(tables, split(kernel, tables), strict=True)
     ]
-    left, right = np.triu_indices(p, 1) if alone else np.divmod(np.arange(count), q)
+    left, right = positions = _all_pairs(p, q, alone)
     pairs = _code_all(coders), left, right if alone else right + p
     tests = run_tests(*pairs)
+    for some in chunks(count, 2**16):
+        tests.gamma[some] /= np.maximum(tests.n_rows[some] * (tests.n_rows[some] - 3.0), 1)
     return ScreenResult._from_tails(
         retest.independence(*pairs, tests.log_pvalue),
-        statistic=tests.gamma / np.maximum(tests.n_rows * (tests.n_rows - 3.0), 1),
+        statistic=tests.gamma,
         alignment=tests.alignment,
         n_rows=tests.n_rows,
         estimator="unbiased HSIC",
         names=_names(tables[0]),
         other_names=_names(tables[-1]),
-        _positions=np.column_stack([left, right]),
+        _positions=positions.T,
         _symmetric=alone,
         notes=(*_notes(coders), *retest.notes),
     )

@@ -19,6 +19,7 @@ from kstat._utils.files import replacing
 from kstat.kernels._adaptive import LinearAuto
 from kstat.kernels._base import OnColumns, Product, Scaled, Sum
 from kstat.kernels._layout import Layout, Vector
+from kstat.kernels._rounded import Rounded
 from kstat.kernels._scores import Scores
 from kstat.stream._rows import Queue
 
@@ -27,7 +28,7 @@ DIGEST_BYTES = 32
 DTYPES = {"f": "<f8", "i": "<i8"}
 
 _PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel", "Precomputed", "Radial"}
-_INNER = (Layout, LinearAuto, OnColumns, Product, Scaled, Scores, Sum, Vector)
+_INNER = (Layout, LinearAuto, OnColumns, Product, Rounded, Scaled, Scores, Sum, Vector)
 CLASSES = {kind.__name__: kind for kind in (*_INNER, *(getattr(kernels, name) for name in _PUBLIC))}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from kstat._engine import cpu
 from kstat._engine.dask.tasks import Sums, Task, compute, for_worker, new_key, run, task
 from kstat._engine.interface import Rows
+from kstat._engine.points import Maps
 from kstat._utils import Array, require_memory
 
 MERGED_BYTES = 2**24  # small chunks are merged up to this size...
@@ -122,10 +123,10 @@ def map_rows(values: Any, function: Callable[[Array], Array], width: int, dtype:
     )
 
 
-def _interpolate(columns: Array, maps: Sequence[Array], values: Array) -> Array:
+def _interpolate(columns: Array, maps: Maps, values: Array) -> Array:
     return cpu.interpolate(np.require(values, requirements="A"), columns, maps)
 
 
-def interpolate(values: Array, columns: Array, maps: Sequence[Array]) -> Array:
+def interpolate(values: Array, columns: Array, maps: Maps) -> Array:
     function = functools.partial(_interpolate, columns, maps)
     return map_rows(values, function, len(columns), values.dtype)
