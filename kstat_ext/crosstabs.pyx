@@ -319,7 +319,8 @@ cdef double rate_ratio(
         for i in range(height):
             for j from 0 <= j < length by LANES:
                 h = load(table + i * length + j)
-                weight = splat(down[i]) * load(across + j) * vexp2(splat(tilt * LOG2_E) * (h - splat(largest)))
+                weight = vexp2(splat(tilt * LOG2_E) * (h - splat(largest)))
+                weight = weight * splat(down[i]) * load(across + j)
                 totals, firsts, seconds = totals + weight, firsts + weight * h, seconds + weight * h * h
         total, first, second = sum_lanes(totals), sum_lanes(firsts), sum_lanes(seconds)
         first /= total

@@ -19,6 +19,7 @@ LARGEST_ERROR = 1e-3  # timestamps and other numbers with an offset differ by mo
 LONE_WIDTH = 1e-9  # relative: the widest cluster in a column that holds nothing else
 LONE_ZERO = 2.0**-30  # the same for what cancellation left of a 0
 MOST_SPELLINGS = 64  # of one value: a difference of prices has one for each power of two
+NEAR_RATIO = 1000  # of the room around coarsely rounded spellings to their width
 RESIDUE, RESIDUE_BITS = 2.0**-16, 10  # a 0 that cancelled inexactly is tiny, and has few bits
 SINGLE_LABELS = 2.0**17  # up to here float32 tells hundredths apart
 TRUTHS = {b"True": b"1", b"False": b"0"}
@@ -85,6 +86,16 @@ def _isolated(
     return links & merged.repeat(lengths)[1:]
 
 
+def _may_stand_apart(gaps: Array, ratio: float) -> Array:
+    """The gaps that could lie in or beside an `_isolated` cluster: few, in a dense column."""
+    widest = np.r_[
+        np.inf, np.maximum.reduceat(gaps, np.arange(0, len(gaps), MOST_SPELLINGS)), np.inf
+    ]
+    room = np.maximum(np.minimum(widest[:-2], widest[2:]), widest[1:-1])
+    inside = np.r_[False, gaps * ratio <= room.repeat(MOST_SPELLINGS)[: len(gaps)], False]
+    return inside[:-2] | inside[1:-1] | inside[2:]
+
+
 def same_as_previous(values: Array, counts: Array, lengths: Array, half: bool = False) -> Array:
     """For the sorted distinct values of columns end to end: which repeat the one before them.
 
@@ -104,14 +115,16 @@ def same_as_previous(values: Array, counts: Array, lengths: Array, half: bool = 
         low, high, columns = low[at], high[at], np.searchsorted(np.cumsum(lengths), at, "right")
         fractions = ~(_is_whole(low) & _is_whole(high))
         tight[at] = fractions & (gaps[at] <= LAST_BITS * sizes[at])
-        near[at] = fractions & _coarsely_rounded(low, high)
+        some = fractions & _may_stand_apart(gaps, NEAR_RATIO)[at]
+        near[at[some]] = _coarsely_rounded(low[some], high[some])
         halves, narrowed = np.full(len(lengths), half), np.zeros(len(at), bool)
         for a, b in ((low, high), (high, low)):
             tight[at] |= (a == b.astype(np.float32)) & ~_is_whole(a)
             narrowed |= (is_half := a == b.astype(np.float16))
-            tight[at] |= is_half & _is_long_half(a)
+            is_half[is_half] = _is_long_half(a[is_half])
+            tight[at] |= is_half
             # One value that can only be a float16 shows that its column has been through them.
-            halves[columns[is_half & _is_long_half(a) & tied[at]]] = True
+            halves[columns[is_half & tied[at]]] = True
         tight[at] |= narrowed & halves[columns]
         if tight.any():
             starts = np.flatnonzero(np.r_[True, ~tight])
@@ -119,7 +132,7 @@ def same_as_previous(values: Array, counts: Array, lengths: Array, half: bool = 
             tight &= single.repeat(np.diff(starts, append=len(values)))[1:] | half
             same[1:] = _isolated(values, counts, gaps, tight, 16, 2.0**-10)
         if near.any():
-            same[1:] |= _isolated(values, counts, gaps, near | same[1:], 1000, LONE_WIDTH)
+            same[1:] |= _isolated(values, counts, gaps, near | same[1:], NEAR_RATIO, LONE_WIDTH)
     return same
 
 

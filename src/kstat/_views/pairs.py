@@ -158,7 +158,8 @@ class Cells:
         at = np.flatnonzero(np.abs(z) >= min(2.0, np.abs(z).max()))
         a, b = np.divmod(at, z.shape[1])
         evidence = self._evidence(z[a, b], a, b)
-        best = np.argsort(-evidence, kind="stable")[:CONSIDERED]
+        best = np.flatnonzero(evidence >= np.sort(evidence)[-CONSIDERED:][0])
+        best = best[np.argsort(-evidence[best], kind="stable")[:CONSIDERED]]
         self.a = a[best]
         self.b = b[best]
         self.z = z[a[best], b[best]]

@@ -38,21 +38,24 @@ class LinearAuto(Auto):
 
 def _straighten(fitted: Scores) -> Scores:
     """Keep two knots of each column, and those between which it is flat: a value's spellings."""
-    knots, scores, tails = [], [], fitted.tails.copy()
-    for column, span in enumerate(map(slice, fitted.starts, fitted.starts[1:])):
-        at, own = fitted.knots[span], fitted.scores[span]
-        low = max(int((own <= -LINEAR_SCORES).sum()) - 1, 0)
-        high = min(int((own < LINEAR_SCORES).sum()), len(own) - 1)
-        flat, straight = np.flatnonzero(own[1:] == own[:-1]), own.copy()
-        if own[low] < own[high]:
-            tails[column, 1] = (at[high] - at[low]) / (own[high] - own[low])
-            straight[low:high] = own[low] + (at[low:high] - at[low]) / tails[column, 1]
-            straight[flat + 1] = straight[flat]
-        kept = sorted({low, high, *flat, *flat + 1})
-        knots.append(at[kept])
-        scores.append(straight[kept])
-    starts = np.cumsum([0, *map(len, knots)])
-    return Scores(starts, np.concatenate(knots), np.concatenate(scores), tails)
+    at, own, starts, lengths = (
+        fitted.knots,
+        fitted.scores,
+        fitted.starts[:-1],
+        np.diff(fitted.starts),
+    )
+    low = starts + (np.add.reduceat(own <= -LINEAR_SCORES, starts) - 1).clip(0)
+    high = starts + np.minimum(np.add.reduceat(own < LINEAR_SCORES, starts), lengths - 1)
+    tails, rises = fitted.tails.copy(), own[low] < own[high]
+    tails[rises, 1] = (at[high] - at[low])[rises] / (own[high] - own[low])[rises]
+    flat = np.setdiff1d(np.flatnonzero(own[1:] == own[:-1]), starts - 1)
+    kept = np.unique(np.r_[low, high, flat, flat + 1])
+    columns, scores = np.searchsorted(starts, kept, "right") - 1, own[kept]
+    inner = rises[columns] & (low[columns] <= kept) & (kept < high[columns])
+    origins = low[columns[inner]]
+    scores[inner] = own[origins] + (at[kept[inner]] - at[origins]) / tails[columns[inner], 1]
+    scores[np.searchsorted(kept, flat + 1)] = scores[np.searchsorted(kept, flat)]
+    return Scores(np.searchsorted(kept, fitted.starts), at[kept], scores, tails)
 
 
 def _reaches(n: int, paired: bool) -> Array:

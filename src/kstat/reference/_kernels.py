@@ -87,8 +87,8 @@ def _auto(kernel: kernels.Auto, x: Table, y: Table) -> Array:
         squared += _distance(a, b, 1 / vector.scale) ** 2
     if layout.scores is not None:
         a, b = (table.values[:, layout.numeric].astype(np.float64) for table in (x, y))
-        scores = (_rounded(_normal_scores(v, layout.scores), kernel.step) for v in (a, b))
-        squared += _distance(*scores) ** 2
+        u, v = (_rounded(_normal_scores(one, layout.scores), kernel.step) for one in (a, b))
+        squared += _distance(u, v) ** 2
         squared += MISMATCH * _mismatches(np.isnan(a), np.isnan(b))
     rare = [_labels(t, kernel._rare_labels) for t in (x_labels, y_labels)]
     repeats = 1 - _mismatches(*rare) / len(kernel._rare_labels) if kernel._rare_labels else 0
