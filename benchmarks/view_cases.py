@@ -45,7 +45,7 @@ def some(g, values, share):
 def change(source, column, edit, sizes=(500, 500)):
     """edit(cells, strength, g) replaces some columns of the second sample; None is all of them."""
 
-    def draw(g, strength):
+    def draw(g, strength, sizes=sizes):
         both = rows(source, g, sum(sizes))
         x, y = both[: sizes[0]], both[sizes[0] :].copy()
         if column is None:

@@ -15,9 +15,9 @@ def add_cells(const floating[:, ::1] values, const int64_t[::1] sizes, double[:,
 
 def add_clipped(
     const floating[:, :] values, const int64_t[::1] columns, const double[::1] centres,
-    const double[::1] scales, double far, const int64_t[::1] sizes, double[:, ::1] sums,
+    const double[::1] scales, const double[:, ::1] limits, const int64_t[::1] sizes, double[:, ::1] sums,
 ):
-    """Of (values[:, columns] - centres) / scales, clipped at `far`. NaN adds nothing."""
+    """Of (values[:, columns] - centres) / scales, clipped to `limits`. NaN adds nothing."""
     cdef Py_ssize_t i, k, b, row = 0
     cdef double value
     with nogil:
@@ -25,7 +25,7 @@ def add_clipped(
             for i in range(row, row + sizes[b]):
                 for k in range(columns.shape[0]):
                     value = (values[i, columns[k]] - centres[k]) / scales[k]
-                    sums[b, k] += max(min(value, far), -far) if value == value else 0
+                    sums[b, k] += max(min(value, limits[1, k]), limits[0, k]) if value == value else 0
             row += sizes[b]
 
 

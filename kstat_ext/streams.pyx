@@ -175,8 +175,8 @@ def scan_windows(
     cdef Py_ssize_t check, back, end, w, k, rank = sums.shape[1]
     cdef int64_t size, period
     cdef double best, before, ratio, squares
-    cdef double gaps[128]
-    if rank > 128 or weights.shape[0] != windows.shape[0]:
+    cdef double gaps[144]
+    if rank > 144 or weights.shape[0] != windows.shape[0]:
         raise ValueError("the windows do not fit the features")
     with nogil:
         for check in range(out.shape[0]):

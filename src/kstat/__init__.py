@@ -17,11 +17,14 @@ from kstat.joint import dhsic, dhsic_test
 from kstat.two_sample import mmd2, mmd_test
 
 if _typing.TYPE_CHECKING:
-    from kstat import embedding, integrations, plot, reference, screen, selection, stream
+    from kstat import baseline, embedding, integrations, plot, reference, screen, selection, stream
+    from kstat.baseline import Baseline
 else:  # hidden from type checkers, which would otherwise accept any name
 
     def __getattr__(name: str) -> object:
         """The subpackages that the main tests do not need load on first use."""
+        if name == "Baseline":
+            return _importlib.import_module("kstat.baseline").Baseline
         if name in __all__:
             return _importlib.import_module(f"kstat.{name}")
         raise AttributeError(f"module 'kstat' has no attribute {name!r}")
@@ -31,9 +34,11 @@ else:  # hidden from type checkers, which would otherwise accept any name
 
 
 __all__ = [
+    "Baseline",
     "Finding",
     "TestResult",
     "__version__",
+    "baseline",
     "cka",
     "conditional_hsic",
     "conditional_test",

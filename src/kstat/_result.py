@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kstat._statistics.effects import EffectScale
 from kstat._statistics.intervals import ConfidenceInterval, Spread, normal_interval
 from kstat._utils import Array
 
@@ -19,6 +20,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Finding):
         return _plain(vars(value))
+    if hasattr(value, "to_frame"):
+        return value.to_dict()
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, (tuple, list)):
@@ -85,6 +88,13 @@ class TestResult:
         Of the statistic, where the method estimates one.
     spread
         The parts of that error, where they are known; `confidence_interval` reads them.
+    effect_size
+        For two samples, how far apart they are, like Cohen's d: about δ for normal rows that are
+        shifted by a distance of δ standard deviations. `effect_interval` gives its limits.
+    effect_scale
+        The MMD² of an effect of 1, and the relative error that this adds to an effect.
+    columns
+        From a `Baseline`, a `kstat.screen.ScreenResult` with a test and an effect for each column.
     details
         Facts particular to the method and null, such as what was permuted.
     findings
@@ -109,6 +119,9 @@ class TestResult:
     null_distribution: Array | None = None
     standard_error: float | None = None
     spread: Spread | None = None
+    effect_size: float | None = None
+    effect_scale: EffectScale | None = None
+    columns: Any = None
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()
@@ -147,6 +160,24 @@ class TestResult:
             )
         return normal_interval(self.statistic, self.standard_error, tail)
 
+    def effect_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
+        """An approximate interval (low, high) for `effect_size`, where there is one for MMD².
+
+        Examples
+        --------
+        >>> x, y = np.random.default_rng(0).normal(size=(2, 2000))
+        >>> result = kstat.mmd_test(x, y + 0.5, rng=0)
+        >>> np.round([result.effect_size, *result.effect_interval()], 1)
+        array([0.5, 0.4, 0.6])
+        """
+        if self.effect_scale is None:
+            raise ValueError(
+                "only the MMD² of two samples, of four rows or more, has an effect size"
+            )
+        limits = self.confidence_interval(confidence_level)
+        estimate = self.statistic - (self.spread.bias if self.spread else 0.0)
+        return self.effect_scale.interval(estimate, limits, (1 - confidence_level) / 2)
+
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         self.__post_init__()
@@ -167,6 +198,7 @@ class TestResult:
         lines = {
             "statistic": f"{self.statistic:.6g} ({self.estimator})",
             "pvalue": f"{self.pvalue:.4g}" + f" (clamped; log {self.log_pvalue:.6g})" * clamped,
+            **({} if self.effect_size is None else {"effect": f"{self.effect_size:.3g}"}),
             "kernel": repr(self.kernel),
             "method": repr(self.method),
             "null": f"{self.null!r}, {'exact' if self.exact_level else 'approximate'} level",

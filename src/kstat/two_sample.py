@@ -121,4 +121,4 @@ def mmd_test(
     samples = resolved(fitted, samples)
     outcome = Comparison(chosen, fitted, samples, rng, views=kernel is None).run(units, null)
     notes = notes_on([fitted], samples) + outcome.explain_nothing([fitted], samples)
-    return outcome.result([fitted], [sample.n_rows for sample in samples], omitted, notes)
+    return outcome.result([fitted], [sample.n_rows for sample in samples], omitted, notes, samples)

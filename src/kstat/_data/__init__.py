@@ -1,6 +1,6 @@
 """Read and check what users pass. Everything above sees only `Table`, and keeps a `Schema`."""
 
-from kstat._data.labels import read_labels
+from kstat._data.labels import lasting_labels, read_labels
 from kstat._data.reading import Reader, Reads
 from kstat._data.sameness import as_labels, same_as_previous, with_current_codes
 from kstat._data.samples import (

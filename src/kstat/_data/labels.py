@@ -12,7 +12,7 @@ from kstat._data.samples import Passed
 from kstat._utils import Array
 
 
-def _labels(given: Any, name: str, table: Passed) -> Array:
+def kept_labels(given: Any, name: str, table: Passed) -> Array:
     """Those of the rows that were kept."""
     labels = np.asarray(given)
     if labels.shape not in ((table.n_rows,), (table.n_rows, 1)):
@@ -37,6 +37,11 @@ def _labels(given: Any, name: str, table: Passed) -> Array:
     return labels[kept]
 
 
+def lasting_labels(given: Any, name: str, table: Passed) -> Array:
+    """Codes that are the same in any later call."""
+    return encode_labels(listed(kept_labels(given, name, table)))
+
+
 def read_labels(given: Sequence[Any], name: str, tables: Sequence[Passed]) -> Array:
     """A code from 0 for each row of the tables end to end, given an array of labels for each."""
     if not isinstance(given, (tuple, list)) or len(given) != len(tables):
@@ -44,7 +49,7 @@ def read_labels(given: Sequence[Any], name: str, tables: Sequence[Passed]) -> Ar
             f"{name} must hold an array of labels for each of the {len(tables)} samples, "
             f"as in {name}=(x_labels, y_labels)"
         )
-    parts = [_labels(one, name, table) for one, table in zip(given, tables, strict=True)]
+    parts = [kept_labels(one, name, table) for one, table in zip(given, tables, strict=True)]
     kinds = {part.dtype.kind for part in parts}
     if len(kinds) > 1 and kinds & {"M", "m"}:
         raise TypeError(f"{name} has dates in only some samples; use one type in all")

@@ -6,7 +6,7 @@ def add_clipped(
     columns: Array,
     centres: Array,
     scales: Array,
-    far: float,
+    limits: Array,
     sizes: Array,
     sums: Array,
 ) -> None: ...

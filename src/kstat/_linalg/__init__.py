@@ -13,6 +13,6 @@ from kstat._linalg.cholesky import (
     pivoted_cholesky,
 )
 from kstat._linalg.knots import KnotScan
-from kstat._linalg.products import cross_products, subtract_offsets
+from kstat._linalg.products import by_bin, cross_products, subtract_offsets
 from kstat._linalg.ridge import Ridge, evidence_cost, partial_out, ridge_whitening
 from kstat._linalg.tridiagonal import MAX_RANK, Tridiagonal, eigen, principal_axes

@@ -39,11 +39,29 @@ class Spread(NamedTuple):
     def standard_error(self) -> float:
         return math.hypot(self.rows, self.pairs)
 
-    def interval(self, estimate: float, tail: float) -> ConfidenceInterval:
-        """The true values under which `estimate` is in neither tail.
+    def _law(self, estimate: float, truth: float) -> tuple[float, float]:
+        """The estimate's deviation and skewness under a true value, all in standard errors.
 
-        The variance and skewness grow with the true value, as those of a noncentral χ² do.
+        They grow with the true value, as those of a noncentral χ² do.
         """
+        rows, pairs = self.rows / self.standard_error, self.pairs / self.standard_error
+        # The variance along the difference. A faint one has no direction, and gets a typical value.
+        typical = pairs * self.skewness / 4
+        along = (rows**2 / 4 + typical * pairs) / (max(estimate, 0.0) + pairs or 1.0)
+        deviation = math.sqrt(pairs**2 + 4 * along * truth) or 1e-100
+        skewness = (self.skewness * pairs**3 + 24 * truth * along**2) / deviation**3
+        return deviation, min(max(skewness, 1e-3), 3.0)
+
+    def deviations(self, estimate: float, truth: float) -> float:
+        """How far the estimate is above a true value, as a normal score."""
+        estimate, unit = estimate - self.bias, self.standard_error
+        if unit <= 1e-12 * abs(estimate) or not unit:
+            return math.inf if estimate > truth else -math.inf
+        deviation, s = self._law(estimate / unit, truth / unit)
+        return (math.cbrt(1 + (estimate - truth) / unit / deviation * s / 2) - 1) * 6 / s + s / 6
+
+    def interval(self, estimate: float, tail: float) -> ConfidenceInterval:
+        """The true values under which `estimate` is in neither tail."""
         estimate -= self.bias
         # A rare kind of row that a sample happens to lack shows no spread. As in Wilson's interval
         # for a count of 0, z² such rows could have been expected.
@@ -53,22 +71,19 @@ class Spread(NamedTuple):
             return ConfidenceInterval(
                 max(estimate, 0.0), unseen if self.one_row else max(estimate, 0.0)
             )
-        estimate, rows, pairs = estimate / unit, self.rows / unit, self.pairs / unit
-        # The variance along the difference. A faint one has no direction, and gets a typical value.
-        typical = pairs * self.skewness / 4
-        along = (rows**2 / 4 + typical * pairs) / (max(estimate, 0.0) + pairs or 1.0)
-        deviate = -float(stdtrit(self.freedom, tail))
+        estimate, deviate = estimate / unit, -float(stdtrit(self.freedom, tail))
 
         def quantile(truth: float, z: float) -> float:
             """By Wilson and Hilferty's cube."""
-            deviation = math.sqrt(pairs**2 + 4 * along * truth) or 1e-100
-            skewness = (self.skewness * pairs**3 + 24 * truth * along**2) / deviation**3
-            s = min(max(skewness, 1e-3), 3.0)
+            deviation, s = self._law(estimate, truth)
             return truth + deviation * 2 / s * (max(1 - s * s / 36 + s * z / 6, 0.0) ** 3 - 1)
 
         def limit(observed: float, z: float) -> float:
-            low, high = 0.0, abs(observed) + 4 * (1 + along) * (1 + deviate) ** 2
-            for _ in range(64):
+            low, high = (
+                0.0,
+                abs(observed) + (4 + self._law(estimate, 1)[0] ** 2) * (1 + deviate) ** 2,
+            )
+            while high - low > 1e-9 * (1 + high):
                 middle = (low + high) / 2
                 low, high = (middle, high) if quantile(middle, z) < observed else (low, middle)
             return unit * low
@@ -77,6 +92,14 @@ class Spread(NamedTuple):
         floor = quantile(0.0, -deviate / 2)
         high = max(limit(max(estimate, floor), -deviate), unseen)
         return ConfidenceInterval(limit(estimate, deviate), high)
+
+
+def spread_of_draws(draws: Array, estimate: float) -> Spread:
+    """From the null distribution alone, for a sample of too few units to show its own spread."""
+    deviation = float(draws.std())
+    skewness = max(float((((draws - draws.mean()) / (deviation or 1.0)) ** 3).mean()), 0.5)
+    rows = math.sqrt(deviation * skewness * max(estimate - draws.mean(), 0.0))
+    return Spread(rows, deviation, skewness, len(np.unique(draws)), 0.0, float(draws.mean()))
 
 
 def spread_of_sum(a: Spread | None, b: Spread | None) -> Spread | None:

@@ -1,6 +1,7 @@
 """Features of single columns, chosen blind to the samples, and their sums by bin."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from scipy.special import ndtri
 
 from kstat._data import Table
 from kstat._ext import bins
-from kstat._linalg import matmul
+from kstat._linalg import by_bin, matmul
 from kstat._utils import Array
 from kstat._views.column_words import Contrast, describe_column
 from kstat._views.findings import Description
@@ -44,14 +45,6 @@ class Kind(NamedTuple):
     name: str
     positions: Array
     settings: Array
-
-
-def by_bin(values: Array, sizes: Array) -> Array:
-    """Sums over consecutive groups of rows, some of which may be empty."""
-    sums = np.zeros((len(sizes), values.shape[1]))
-    assert sizes.sum() == len(values)
-    bins.add_cells(np.ascontiguousarray(values, np.result_type(values, np.float32)), sizes, sums)
-    return sums
 
 
 def _counts(cells: Array, sizes: Array, width: int) -> Array:
@@ -113,11 +106,11 @@ def label_share(n_levels: Any) -> Any:
     return np.sqrt(np.maximum(n_levels / 2, 1))
 
 
-def common_codes(codes: Array, most: int) -> Array:
+def common_codes(codes: Array, most: int, least: int = LEAST_COUNT) -> Array:
     """A column's commonest, in order."""
     values, counts = np.unique(codes, return_counts=True)
     best = np.argsort(-counts, kind="stable")[:most]
-    return np.sort(values[best[counts[best] >= LEAST_COUNT]])
+    return np.sort(values[best[counts[best] >= least]])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,6 +119,8 @@ class ColumnView:
     kinds: dict[str, Kind]  # in the order of the features
     centres: Array  # and scales, of the columns whose plain means are compared
     scales: Array
+    limits: Array  # [low or high, column]: those means, and the normal scores, are of clipped cells
+    score_limits: Array | None
     edges: Array  # of a numeric column's histogram
     of_histogram: Array  # [feature, cell]: its tails, and then its bands
 
@@ -159,7 +154,13 @@ class ColumnView:
             kinds += [Kind("missing", numeric, 0 * numeric)] * sample.keeps_missing
         scales = np.where(scales > 0, scales, np.inf)
         return ColumnView(
-            layout, {kind.name: kind for kind in kinds}, centres, scales, *_histogram(cuts, bands)
+            layout,
+            {kind.name: kind for kind in kinds},
+            centres,
+            scales,
+            np.outer([-FAR, FAR], np.ones(len(plain))),
+            None,
+            *_histogram(cuts, bands),
         )
 
     def _categories(self, chunk: Table, sizes: Array) -> Array:
@@ -187,16 +188,34 @@ class ColumnView:
         )
         return [part.reshape(len(sizes), -1) for part in parts]
 
+    def within_range(self, rows: Table, scores: Array) -> "ColumnView":
+        """The view whose `measures` go no further than they do on these rows."""
+        ones = np.ones(rows.n_rows, np.int64)
+        plain = self.measures(rows, scores, ones)[:, : len(self.centres)]
+        limits, score_limits = (np.array([v.min(axis=0), v.max(axis=0)]) for v in (plain, scores))
+        return dataclasses.replace(self, limits=limits, score_limits=score_limits)
+
+    def measures(self, chunk: Table, scores: Array, sizes: Array) -> Array:
+        """The part of `sums` that is not counts."""
+        plain, means = self.kinds["mean"].positions, np.zeros((len(sizes), len(self.centres)))
+        bins.add_clipped(
+            chunk.floats(), plain, self.centres, self.scales, self.limits, sizes, means
+        )
+        scores = scores if self.score_limits is None else scores.clip(*self.score_limits)
+        return np.hstack([means, by_bin(scores, sizes), by_bin(scores * scores, sizes)])
+
+    def scores(self, chunk: Table) -> Array:
+        maps, values = self.layout.scores, chunk.floats()
+        return maps(values, self.layout.numeric) if maps else values[:, :0]
+
     def sums(self, chunk: Table, scores: Array, sizes: Array) -> Array:
         """[bin, feature], for rows in the order of their bins, and their normal scores."""
-        values, plain = chunk.floats(), self.kinds["mean"].positions
-        parts = [self._categories(chunk, sizes), np.zeros((len(sizes), len(plain)))]
-        bins.add_clipped(values, plain, self.centres, self.scales, FAR, sizes, parts[1])
+        values = chunk.floats()
+        parts = [self._categories(chunk, sizes), self.measures(chunk, scores, sizes)]
         if self.layout.scores is not None:
             numeric, heaps = self.layout.numeric, self.kinds["value"]
             missing = np.isnan(values[:, numeric]) if "missing" in self.kinds else None
             at_heaps = np.abs(scores[:, np.searchsorted(numeric, heaps.positions)] - heaps.settings)
-            parts += [by_bin(scores, sizes), by_bin(scores * scores, sizes)]
             parts += self._tails_and_bands(scores, missing, sizes)
             parts.append(by_bin((at_heaps < 1e-6) & ~np.isnan(values[:, heaps.positions]), sizes))
             parts += [] if missing is None else [by_bin(missing, sizes)]
@@ -236,9 +255,24 @@ class ColumnView:
 
     def features_beside(self, test: int) -> Array:
         """All those of the column that a χ² test is of."""
-        tested = [np.unique(self.kinds[name].positions) for name in TESTED if name in self.kinds]
-        owners = np.concatenate([kind.positions for kind in self.kinds.values()])
-        return np.flatnonzero(owners == np.concatenate(tested)[test])
+        return np.flatnonzero(self.owners == self.tested[test])
+
+    @functools.cached_property
+    def owners(self) -> Array:
+        """The column of each feature."""
+        return np.concatenate([kind.positions for kind in self.kinds.values()])
+
+    @functools.cached_property
+    def tested(self) -> Array:
+        """The column of each χ² test."""
+        return np.concatenate(
+            [np.unique(self.kinds[k].positions) for k in TESTED if k in self.kinds]
+        )
+
+    def are(self, *names: str) -> Array:
+        """Which features are of these kinds."""
+        sizes = [len(kind.positions) for kind in self.kinds.values()]
+        return np.repeat([name in names for name in self.kinds], sizes)
 
     def missing_features(self) -> dict[int, int]:
         """By the position of their columns."""

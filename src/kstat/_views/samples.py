@@ -72,8 +72,7 @@ def _read_chunk(
         order = order[np.argsort(labels[order], kind="stable")]
     chunk, labels = chunk.rows(order), np.arange(len(sizes)).repeat(sizes)
     kept = rng.random(len(labels)) < shares[1] if shares[1] < 1 else slice(None)
-    maps, values = view.layout.scores, chunk.floats()
-    scores = maps(values, view.layout.numeric) if maps else values[:, :0]
+    scores = view.scores(chunk)
     return _Read(
         view.sums(chunk, scores, sizes), sizes, [(chunk.rows(kept), labels[kept], scores[kept])]
     )
@@ -206,7 +205,8 @@ def search_samples(
     rows, labels = pool(parts, order), labels[order]
 
     sizes = np.bincount(labels, minlength=len(bins.sizes))
-    relations = RelationView.of(layout, rows, np.concatenate(scores)[order], sizes, rng)
+    kept_scores = np.concatenate(scores)[order]
+    relations = RelationView.fit(layout, rows, kept_scores, rng)
     some = np.sort(draw_rows(len(labels), affordable_rows(joint_work, width), rng))
     details = detail_tables(layout, rows.rows(some), labels[some], len(sizes), rng)
     shares = SHARES | {"columns": SHARES["columns"] * (PAIRED_COLUMNS if paired else 1)}
@@ -218,7 +218,7 @@ def search_samples(
     blocks = [_Block(columns, read.sums, read.sizes, shares["columns"] * each)]
     if relations:
         own = shares["relations"] * relations.shares
-        blocks.append(_Block(relations, relations.sums, sizes, own))
+        blocks.append(_Block(relations, relations.sums(rows, kept_scores, sizes), sizes, own))
     tables = [sums._replace(share=shares["joint"] / len(joint)) for sums in joint]
     tables += [KernelSums(table, SINGLE, shares["detail"] / len(details), 1.0) for table in details]
     features = _feature_sums(blocks, tests, shares["columns"] * test_shares)

@@ -20,7 +20,7 @@ from kstat.kernels._rows import (
     radii,
     scattered,
 )
-from kstat.kernels._scores import Scores, is_wide
+from kstat.kernels._scores import WIDE_COLUMNS, Scores, is_wide
 
 MISMATCH = 2.0  # the mean squared difference of two unit-variance scores
 MEDIAN_ROWS = 512  # the median of their pairs is within about 2% of the median of all
@@ -153,10 +153,12 @@ class Layout:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "schema"}
 
-    def score_step(self, n_rows: int, bandwidth: float) -> float:
+    def score_step(self, n_rows: int, bandwidth: float, least: int = WIDE_COLUMNS) -> float:
         """`SCORE_STEP` where rounding saves time and the kernel is too wide to see it; else 0."""
         blur = SCORE_STEP * math.sqrt(len(self.numeric) / 6)  # of a distance
-        return SCORE_STEP * (is_wide(n_rows, len(self.numeric)) and bandwidth >= CLEAR * blur)
+        return SCORE_STEP * (
+            is_wide(n_rows, len(self.numeric), least) and bandwidth >= CLEAR * blur
+        )
 
     def _quartile_keys(self, sample: Table) -> Array:
         """From how many of each row's numbers lie above three knots of their columns."""

@@ -72,8 +72,8 @@ class Scores:
         return hash(self.scores.tobytes())
 
 
-def is_wide(n_rows: int, n_columns: int) -> bool:
-    return n_columns >= WIDE_COLUMNS and n_rows >= WIDE_ROWS
+def is_wide(n_rows: int, n_columns: int, least: int = WIDE_COLUMNS) -> bool:
+    return n_columns >= least and n_rows >= WIDE_ROWS
 
 
 def _middle_slope(knots: Array, scores: Array, starts: Any, lengths: Any) -> Any:

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from kstat._data import Table
 from kstat._engine import Points
 from kstat._result import Finding, TestResult
+from kstat._statistics.effects import EffectScale, effect_scale
 from kstat._statistics.intervals import Spread
 from kstat._statistics.precision import check_not_flat
 from kstat._utils import Array, generator
@@ -32,6 +33,7 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     work: float = math.inf  # multiply-adds, if the sums took an exact pass
+    scale: EffectScale | None = None  # if the method has its own
 
     def noting(self, *notes: str) -> "Outcome":
         return self._replace(notes=(*self.notes, *notes)) if notes else self
@@ -53,13 +55,23 @@ class Outcome(NamedTuple):
         sizes: Sequence[int],
         omitted: int,
         notes: Sequence[str] = (),
+        samples: Sequence[Table] = (),
     ) -> TestResult:
-        """`kernels` has one for all samples, or one for each variable."""
+        """`kernels` has one for all samples, or one for each variable.
+
+        Two `samples`, or some rows of them, give the effect size.
+        """
         test, tried = self.calibration, [c if c[1:] else c[0] for c in candidates(kernels)]
         details = {**test.details, **self.details}
         if any(kernel._members[0] is not kernel for kernel in kernels):
             pvalues = test.own_pvalues or (test.pvalue,)
             details |= {"best": test.strongest, "pvalues": pvalues, "kernels": tuple(tried)}
+        scale = self.scale
+        if len(samples) == 2:
+            by_rows = "tested_statistic" not in details and [*sizes] == [s.n_rows for s in samples]
+            best = kernels[0]._members[test.strongest]
+            scale = effect_scale(best, samples, self.statistic, self.spread if by_rows else None)
+        bias = self.spread.bias if self.spread else 0.0
         return TestResult(
             statistic=self.statistic,
             pvalue=test.pvalue,
@@ -74,6 +86,8 @@ class Outcome(NamedTuple):
             null_distribution=test.draws,
             standard_error=self.spread.standard_error if self.spread else self.standard_error,
             spread=self.spread,
+            effect_size=scale.size(self.statistic - bias) if scale else None,
+            effect_scale=scale,
             details=details,
             findings=self.findings,
             notes=tuple(dict.fromkeys([*notes, *self.notes])),

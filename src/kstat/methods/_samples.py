@@ -142,8 +142,11 @@ class Comparison:
             for k in look.slowest(SLOWEST_COLUMNS):
                 column = [sample.columns([k]) for sample in self.samples]
                 remembered = max(remembered, _memory(Auto()._fit(column), column))
-        short = note_if_short(null, self.sizes.min(), remembered) if null.length == "auto" else []
-        return self._by_bins(*plan_runs(remembered, self.sizes, null)).noting(*short)
+        binning, chosen = plan_runs(remembered, self.sizes, null)
+        # A sample that is one block is only ranked among the other's, whatever its memory.
+        rows = self.sizes.max() if chosen.length == self.sizes.min() else self.sizes.min()
+        short = note_if_short(null, rows, remembered) if null.length == "auto" else []
+        return self._by_bins(binning, chosen).noting(*short)
 
     def _by_units(self, units: Units, null: Any) -> Outcome:
         null = (
@@ -153,8 +156,9 @@ class Comparison:
         return self._by_bins(bin_units(units, self.sizes, null.bins, self.rng), null)
 
     def _as_series(self, look: Look) -> Outcome | None:
-        if not (self.method._keeps_units and look.shows_series()):
-            return None
+        return self.as_series(look) if self.method._keeps_units and look.shows_series() else None
+
+    def as_series(self, look: Look | None = None) -> Outcome:
         outcome = self._by_runs(BlockPermutation(), look)
         treatment = f"runs of {outcome.calibration.null.length:,} rows were exchanged"
         return outcome.noting(note_on_series(self.samples, treatment + ROWS_ALONE))

@@ -9,11 +9,13 @@ from kstat._statistics.mmd import Bins
 from kstat._utils import Array
 from kstat.nulls._kinds import MAX_BINS
 from kstat.nulls._memory import hidden_memory
-from kstat.nulls._series import MIN_BLOCKS, BlockPermutation
+from kstat.nulls._series import MIN_BLOCKS, ONE_BLOCK_AMONG, BlockPermutation
 from kstat.nulls._units import Binning
 
 USUAL_BLOCKS = 24  # in the shortest sample: more would add little power
-FEWEST_BLOCKS = 5  # two samples then have 126 different splits
+# The shortest sample is cut into 5 blocks even if its memory is long, or it would have too few
+# splits: 126 beside another. It needs one fewer for each of these ratios of all rows to its own.
+LONGER = (3, 5, 10, ONE_BLOCK_AMONG)
 GAP_MEMORIES = 2.0
 PERIOD_MEMORIES = 6.0
 
@@ -28,12 +30,13 @@ def _choose(remembered: float, sizes: Array, null: BlockPermutation) -> tuple[in
         else null.gap
     )
     if null.length != "auto":
-        return null.length, min(gap, shortest - MIN_BLOCKS * null.length)
+        return null.length, min(gap, max(shortest - MIN_BLOCKS * null.length, 0))
+    fewest = 5 - sum(sizes.sum() >= ratio * shortest for ratio in LONGER) * (len(sizes) == 2)
     count = min(
-        max(shortest // max(PERIOD_MEMORIES * remembered, 2 * gap, 1), FEWEST_BLOCKS), USUAL_BLOCKS
+        max(shortest // max(PERIOD_MEMORIES * remembered, 2 * gap, 1), fewest), USUAL_BLOCKS
     )
     if null.gap == "auto":
-        gap = min(gap, int(shortest / count * 0.7))
+        gap = min(gap, int(shortest / count * 0.7) * (count > 1))
     return max(int((shortest + gap) // count) - gap, 1), gap
 
 
@@ -53,8 +56,8 @@ def plan_runs(
     counts = np.minimum(counts, most // len(sizes)) if counts.sum() > most else counts
     pieces = []
     for group, (n, count) in enumerate(zip(sizes, counts, strict=True)):
-        starts = np.arange(count) * (n - length) // (count - 1)
-        lengths = np.diff(np.column_stack([starts, starts + length]).ravel())
+        starts = np.arange(count) * (n - length) // max(count - 1, 1)
+        lengths = np.diff(np.column_stack([starts, starts + length]).ravel(), append=n)
         pools = -(np.arange(len(lengths)) % 2)
         pieces.append(np.array([np.full(len(lengths), group), lengths, pools])[:, lengths > 0])
     bins = Bins(*np.hstack(pieces))

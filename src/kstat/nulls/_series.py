@@ -8,7 +8,7 @@ import numpy as np
 from kstat._utils import Array, check_count
 from kstat.nulls._kinds import MAX_BINS, Null, check_options
 
-MIN_BLOCKS = 2  # in each sample
+MIN_BLOCKS, ONE_BLOCK_AMONG = 2, 40  # in each sample, unless there are so many in all
 MAX_SERIES = MAX_BINS // 16
 
 
@@ -108,7 +108,8 @@ class BlockPermutation(Null):
     def _check_rows(self, sizes: Array) -> None:
         length = 1 if self.length == "auto" else self.length
         gap = 0 if self.gap == "auto" else self.gap
-        if (sizes.min() + gap) // (length + gap) < MIN_BLOCKS:
+        counts = (sizes + gap) // (length + gap)
+        if counts.min() < (1 if counts.sum() >= ONE_BLOCK_AMONG else MIN_BLOCKS):
             raise ValueError(
                 f"{self!r} does not fit {MIN_BLOCKS} blocks in a sample of {sizes.min():,} rows; "
                 "shorten length or gap, or leave them at 'auto'"

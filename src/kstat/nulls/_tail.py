@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincc, log_ndtr
+from scipy.special import gammaincc, gammaln, log_ndtr
 
 from kstat._statistics.spectrum import Spectrum
 from kstat._utils import Array
@@ -61,3 +61,60 @@ def skewed_log_tail(z: Array, skewness: Array) -> Array:
     # A count moves in steps, so far out its tail is its last term and not an integral.
     steps = np.maximum(squared * skewness**2 / (1 + u), 1)
     return np.minimum(math.log(2) + log_ndtr(-np.sqrt(squared)) + np.log(steps) / 2, 0.0)
+
+
+def spectra_log_tail(z: Array, top: Array, cubes: Array) -> Array:
+    """`chi2_log_tail` for many spectra of unit square sum, given their top weight and Σw³.
+
+    The other weights are taken to be equal, which makes the saddlepoint the root of a quadratic.
+    """
+    rest = np.maximum(1 - top * top, 1e-9)
+    low = np.clip((cubes - top**3) / rest, 1e-3 * top, top)
+    a, b = np.sqrt(2) * top, np.sqrt(2) * low
+    least = -(top * top / a + rest / b)
+    # The formula is 0/0 at the mean.
+    inside = np.maximum(np.where(np.abs(z) < 1e-3, 1e-3, z), 0.999 * least)
+    square = top * top * b + rest * a + inside * a * b
+    linear = top * top + rest + inside * (a + b)
+    theta = 2 * inside / (linear + np.sqrt(np.maximum(linear**2 - 4 * square * inside, 0)))
+    cumulant = curvature = 0.0
+    for weight, mass in ((a, top * top), (b, rest)):
+        tilt = np.minimum(theta * weight, 1 - 1e-12)
+        cumulant = cumulant - mass / weight**2 * (np.log1p(-tilt) + tilt)
+        curvature = curvature + mass / (1 - tilt) ** 2
+    w = np.copysign(np.sqrt(2 * (theta * inside - cumulant)), inside)
+    return np.where(z <= least, 0.0, log_ndtr(-w - np.log(theta * np.sqrt(curvature) / w) / w))
+
+
+def _log_choose(n: Array, k: Array) -> Array:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def hypergeometric_log_tail(
+    hits: Array, count: Array, m: Any, n: Any, *, middle: bool = False
+) -> Array:
+    """At least log P(so many of `count` rows, or more extreme on that side, are among m of n).
+
+    The terms fall at least as fast as the first ratio says, so a geometric series bounds them.
+    With `middle` the observed count has half its weight.
+    """
+    few = hits * n < count * m
+    hits, m = np.where(few, count - hits, hits), np.where(few, n - m, m)
+    ratios = (count - hits) * (m - hits) / ((hits + 1) * (n - m - count + hits + 1))
+    terms = _log_choose(m, hits) + _log_choose(n - m, count - hits) - _log_choose(n, count)
+    return np.minimum(terms + np.log(1 / np.maximum(1 - ratios, 1e-300) - middle / 2), 0.0)
+
+
+def heavy_log_tail(z: Array, skewness: Array, kurtosis: Array) -> Array:
+    """log P(|Z| ≥ z) for a standardised sum with these cumulants, and exponential tails.
+
+    It is by the rate function of the normal inverse Gaussian law. `skewness` is towards z.
+    """
+    skewness, light = skewness.clip(0), skewness.clip(None, 0) ** 2
+    kurtosis = np.maximum(kurtosis - 1.5 * light, 1.7 * skewness**2 + 1e-5)
+    shape = 3 / (kurtosis - 4 / 3 * skewness**2)
+    slant = skewness * np.sqrt(shape) / 3
+    rest = 1 - slant**2
+    x = slant + z / np.sqrt(shape)
+    rate = shape * ((np.sqrt(rest + x * x) - slant * x) / rest - 1)
+    return math.log(2) + log_ndtr(-np.sqrt(2 * rate.clip(0)))

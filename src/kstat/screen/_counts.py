@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import gammaln
 
 from kstat._utils import Array
 from kstat.nulls._pvalues import as_if_independent
+from kstat.nulls._tail import hypergeometric_log_tail
 from kstat.screen._levels import Column
 
 KERNEL_SHARE = 0.7  # of a column's level; the tests of counts have the rest in equal parts
@@ -16,23 +16,7 @@ TRIED_LEVELS = 3  # of those, the most lopsided get the exact test
 FEWEST_ROWS = 5
 
 
-def _log_choose(n: Array, k: Array) -> Array:
-    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-
-
-def hypergeometric_log_tail(hits: Array, count: Array, m: Array, n: Array) -> Array:
-    """At least log P(so many of `count` rows, or more extreme on that side, are among m of n).
-
-    The terms fall at least as fast as the first ratio says, so a geometric series bounds them.
-    """
-    few = hits * n < count * m
-    hits, m = np.where(few, count - hits, hits), np.where(few, n - m, m)
-    ratios = (count - hits) * (m - hits) / ((hits + 1) * (n - m - count + hits + 1))
-    terms = _log_choose(m, hits) + _log_choose(n - m, count - hits) - _log_choose(n, count)
-    return np.minimum(terms - np.log(np.maximum(1 - ratios, 1e-300)), 0.0)
-
-
-def _tables(columns: Sequence[Column], first_rows: int) -> tuple[Array, Array, Array]:
+def level_counts(columns: Sequence[Column], first_rows: int) -> tuple[Array, Array, Array]:
     """[column, level] rows in the first sample and in both, and each column's two totals."""
     width = min(max(len(column.counts) for column in columns), MOST_LEVELS)
     (first, both), totals = np.zeros((2, len(columns), width)), np.zeros((2, len(columns), 1))
@@ -69,9 +53,9 @@ def _ends(first: Array, both: Array, m: Array, n: Array) -> tuple[Array, Array]:
     return tails[:, 1:].min(axis=1) + math.log(4 * len(wanted)), tails[:, 0] + math.log(4)
 
 
-def with_counts(log_pvalue: Array, columns: Sequence[Column], first_rows: int) -> Array:
-    """The kernel's p-value of each column, together with those of its counts."""
-    first, both, (m, n) = _tables(columns, first_rows)
+def with_counts(log_pvalue: Array, columns: Sequence[Column], counts: Sequence[Array]) -> Array:
+    """The kernel's p-value of each column, together with those of its `level_counts`."""
+    first, both, (m, n) = counts
     is_numeric = np.array([column.features is not None for column in columns])
     ends = [_ends(first[:, ::step], both[:, ::step], m, n) for step in (1, -1)]
     others = np.vstack(

@@ -84,11 +84,12 @@ class Retest:
         self, tables: Variables, units: Units | None, rng: Any, looks: bool = True
     ) -> None:
         self.tables, self.units, self.rng = tables, units, generator(rng, fixed=True)
-        self.looks, self.notes = looks, list[str]()
+        self.looks, self.notes, self.saw_series = looks, list[str](), False
 
     def _finish(self, retested: Array, doubted: Array, log_pvalue: Array) -> None:
         every = [table for samples in self.tables for table in samples]
         if retested.any():
+            self.saw_series = True
             self.notes.append(f"in some columns {note_on_series(every, 'p allows for that')}")
         if (doubted & (log_pvalue < math.log(0.05))).any():
             self.notes.append(f"in some columns {doubt_of_order(every)}")

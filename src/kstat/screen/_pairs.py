@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from kstat._engine.builds import crosstabs
 from kstat._statistics.centring import u_from_double
 from kstat._utils import Array, chunks, progress_bar, thread_count
 from kstat.nulls._limit import permutation_deviation
-from kstat.nulls._tail import cantelli_log_tail
+from kstat.nulls._tail import cantelli_log_tail, spectra_log_tail
 from kstat.screen._levels import Column
 
 OUTPUTS = {"products": 5, "powers": 4, "rates": 1}  # see kstat_ext/crosstabs.pyx
@@ -71,29 +70,6 @@ def _shape(n: Array, trace: Array, powers: Array) -> tuple[Array, Array, Array]:
     return square_sum * varies, top, np.clip(cubes / size**3, top**3, top)
 
 
-def log_tail(z: Array, top: Array, cubes: Array) -> Array:
-    """`chi2_log_tail` for many spectra of unit square sum, given their top weight and Σw³.
-
-    The other weights are taken to be equal, which makes the saddlepoint the root of a quadratic.
-    """
-    rest = np.maximum(1 - top * top, 1e-9)
-    low = np.clip((cubes - top**3) / rest, 1e-3 * top, top)
-    a, b = np.sqrt(2) * top, np.sqrt(2) * low
-    least = -(top * top / a + rest / b)
-    # The formula is 0/0 at the mean.
-    inside = np.maximum(np.where(np.abs(z) < 1e-3, 1e-3, z), 0.999 * least)
-    square = top * top * b + rest * a + inside * a * b
-    linear = top * top + rest + inside * (a + b)
-    theta = 2 * inside / (linear + np.sqrt(np.maximum(linear**2 - 4 * square * inside, 0)))
-    cumulant = curvature = 0.0
-    for weight, mass in ((a, top * top), (b, rest)):
-        tilt = np.minimum(theta * weight, 1 - 1e-12)
-        cumulant = cumulant - mass / weight**2 * (np.log1p(-tilt) + tilt)
-        curvature = curvature + mass / (1 - tilt) ** 2
-    w = np.copysign(np.sqrt(2 * (theta * inside - cumulant)), inside)
-    return np.where(z <= least, 0.0, log_ndtr(-w - np.log(theta * np.sqrt(curvature) / w) / w))
-
-
 def _test_some(sums: _Sums, left: Array, right: Array) -> Tests:
     # A wide column is cheaper on the left, where it only picks a row of the table.
     swap = sums.widths[right] > sums.widths[left]
@@ -119,7 +95,7 @@ def _test_some(sums: _Sums, left: Array, right: Array) -> Tests:
     np.minimum(z, biased, out=shrunk, where=far & ~(sums.bounded[left] & sums.bounded[right])[live])
     shrunk[far] *= sums("rates", left[live[far]], right[live[far]])[0]
     shrunk[far] = np.maximum(shrunk[far], CORRECTED_FROM)
-    tail = log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
+    tail = spectra_log_tail(shrunk, (left_top * right_top)[live], (left_cubes * right_cubes)[live])
     log_pvalue = np.zeros(len(n))
     # Cantelli's inequality always holds, and is the sharper on very sparse tables.
     log_pvalue[live] = np.minimum(tail, cantelli_log_tail(z))

@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from kstat._result_table import SHOWN_ROWS, ResultTable
 from kstat._utils import Array, check_count
 from kstat.nulls._pvalues import benjamini_hochberg
 
 NUMBERS = ("statistic", "alignment", "pvalue", "adjusted_pvalue", "log_pvalue", "n_rows")
-SHOWN_ROWS = 10
+EFFECTS = ("effect_size", "effect_low", "effect_high")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ScreenResult:
+class ScreenResult(ResultTable):
     """A table with one row per test, in the order of the columns. Frozen and picklable.
 
-    Each field down to `n_rows` is an array with one entry per test. Printing shows the ten
+    Each field down to `effect_high` is an array with one entry per test. Printing shows the ten
     strongest tests.
 
     Attributes
@@ -38,6 +39,9 @@ class ScreenResult:
         below α holds the false discovery rate at α.
     n_rows
         The rows used; for two samples, in both together.
+    effect_size, effect_low, effect_high
+        For two samples, the column's effect as in `kstat.TestResult`, and its 95% interval. The
+        limits are NaN if the rows are not independent.
     estimator
         "unbiased MMD²" or "unbiased HSIC".
     names, other_names
@@ -52,6 +56,9 @@ class ScreenResult:
     adjusted_pvalue: Array
     log_pvalue: Array
     n_rows: Array
+    effect_size: Array | None = None
+    effect_low: Array | None = None
+    effect_high: Array | None = None
     estimator: str
     names: tuple[Hashable, ...]
     other_names: tuple[Hashable, ...] | None
@@ -59,8 +66,14 @@ class ScreenResult:
     _symmetric: bool = False
     notes: tuple[str, ...] = ()
 
+    _listed, _beside = ("column", "other", *NUMBERS, *EFFECTS), ("_positions",)
+
+    @property
+    def _numbers(self) -> tuple[str, ...]:
+        return NUMBERS if self.effect_size is None else NUMBERS + EFFECTS
+
     def __post_init__(self) -> None:
-        for name in NUMBERS:
+        for name in self._numbers:
             getattr(self, name).flags.writeable = False
 
     @staticmethod
@@ -82,17 +95,10 @@ class ScreenResult:
             return None
         return np.fromiter(self.other_names, object)[self._positions[:, 1]]
 
-    def __len__(self) -> int:
-        return len(self.pvalue)
-
     def _field(self, name: str) -> Array:
-        if name not in NUMBERS:
-            raise ValueError(f"{name!r} is not a numeric field; choose from {list(NUMBERS)}")
+        if name not in self._numbers:
+            raise ValueError(f"{name!r} is not a numeric field; choose from {list(self._numbers)}")
         return getattr(self, name)
-
-    def _rows(self, rows: Array) -> "ScreenResult":
-        kept = {name: getattr(self, name)[rows] for name in (*NUMBERS, "_positions")}
-        return dataclasses.replace(self, **kept)
 
     def top(self, count: int | None = None, *, by: str = "pvalue") -> "ScreenResult":
         """The `count` strongest tests, or all, strongest first.
@@ -108,9 +114,7 @@ class ScreenResult:
 
     def significant(self, fdr: float = 0.05) -> "ScreenResult":
         """The discoveries at a false discovery rate of `fdr`, strongest first."""
-        if not 0 < fdr <= 1:
-            raise ValueError(f"fdr must be above 0 and at most 1, not {fdr!r}")
-        return self._rows(np.flatnonzero(self.adjusted_pvalue <= fdr)).top()
+        return self._discoveries(fdr).top()
 
     def matrix(self, field: str = "alignment") -> Array:
         """A field laid out as `names` by `other_names`, with NaN where there is no test.
@@ -124,31 +128,6 @@ class ScreenResult:
             grid[columns, rows] = self._field(field)
         return grid
 
-    def to_dict(self) -> dict[str, list[Any]]:
-        """Each field as a list of plain values."""
-        names = ("column", "other", *NUMBERS)
-        return {name: v.tolist() for name in names if (v := getattr(self, name)) is not None}
-
-    def to_frame(self, backend: Any = "pandas") -> Any:
-        """The table as a data frame of "pandas", "polars" or "pyarrow"."""
-        import narwhals as nw
-
-        return nw.from_dict(self.to_dict(), backend=backend).to_native()
-
     def __repr__(self) -> str:
-        shown = self.top(SHOWN_ROWS).to_dict()
-        del shown["log_pvalue"]
-        texts = []
-        for name, cells in shown.items():
-            layout = "{:,}" if name == "n_rows" else "{:.3g}"
-            lines = [name, *map(layout.format if name in NUMBERS else str, cells)]
-            align = str.rjust if name in NUMBERS else str.ljust
-            texts.append([align(line, max(map(len, lines))) for line in lines])
-        found = np.count_nonzero(self.adjusted_pvalue <= 0.05)
-        title = (
-            f"{len(self):,} test{'s' * (len(self) != 1)} of {self.estimator}, "
-            f"{found:,} significant at a false discovery rate of .05"
-        )
-        more = [f"and {len(self) - SHOWN_ROWS:,} more"] * (len(self) > SHOWN_ROWS)
-        more += [f"note: {note}" for note in self.notes]
-        return "\n".join([title, *map("  ".join, zip(*texts, strict=True)), *more])
+        what = f"test{'s' * (len(self) != 1)} of {self.estimator}"
+        return self._text(what, self.top(SHOWN_ROWS), ["log_pvalue", *EFFECTS[1:]])

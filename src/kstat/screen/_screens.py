@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from kstat._data import Passed, Table, read_samples, read_variables
+from kstat._statistics.effects import column_moments, plain_effects, probed_rows
 from kstat._utils import Array, chunks, progress_bar, require_memory
 from kstat.kernels import Kernel
 from kstat.kernels._choice import split
 from kstat.nulls._copies import Variables, find_copies, first_of_each, note_on_copies
 from kstat.nulls._units import Units, declared_for_samples, declared_for_variables
-from kstat.screen._counts import with_counts
+from kstat.screen._counts import level_counts, with_counts
+from kstat.screen._effects import column_effects
 from kstat.screen._exchange import Retest
 from kstat.screen._levels import Coder, Column, membership
 from kstat.screen._pairs import Tests, run_tests
@@ -131,17 +133,19 @@ def _two_sample(
     n_columns, first_rows = samples[0].n_columns, samples[0].n_rows
     labels = membership(first_rows, samples[1].n_rows)
     step = max(HELD_CELLS // len(labels.codes), 1)
-    parts, in_first = [], []
+    parts, in_first, effects = [], [], []
+    few = (column_moments(t.floats(), np.array([t.n_rows])) for t in map(probed_rows, samples))
+    plain = plain_effects(*few)[0]
     with progress_bar("columns") as report:
         for start in range(0, n_columns, step):
             columns = [coder(k) for k in range(start, min(start + step, n_columns))]
             in_first += [np.count_nonzero(column.codes[:first_rows] >= 0) for column in columns]
             positions = np.arange(len(columns))
             found = run_tests([labels, *columns], positions + 1, 0 * positions)
+            counts = level_counts(columns, first_rows)
+            effects.append(column_effects(columns, counts, plain[start + positions]))
             if kernel is None:
-                found = found._replace(
-                    log_pvalue=with_counts(found.log_pvalue, columns, first_rows)
-                )
+                found = found._replace(log_pvalue=with_counts(found.log_pvalue, columns, counts))
             parts.append(found)
             report((start + step) / n_columns)
     tests = Tests(*map(np.concatenate, zip(*parts, strict=True)))
@@ -150,8 +154,15 @@ def _two_sample(
     )
     weights = 1 / (m * (m - 1)) + 1 / (n * (n - 1)) + 2 / (m * n)
     notes = _notes([coder])
+    log_pvalue = retest.two_sample(coder, tests.log_pvalue, views=kernel is None)
+    _, effect, low, high = np.hstack(effects)
+    if retest.units is not None or retest.saw_series:
+        low[:] = high[:] = np.nan
     return ScreenResult._from_tails(
-        retest.two_sample(coder, tests.log_pvalue, views=kernel is None),
+        log_pvalue,
+        effect_size=effect,
+        effect_low=low,
+        effect_high=high,
         statistic=tests.gamma * weights,
         alignment=np.where(np.isnan(weights), np.nan, tests.alignment),
         n_rows=tests.n_rows,

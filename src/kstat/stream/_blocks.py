@@ -1,4 +1,4 @@
-"""The linear and block tests, which keep a few sums and no rows."""
+"""The linear and block tests, which keep a few sums, and the first rows for an effect size."""
 
 import contextlib
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from kstat.methods import Block
 from kstat.methods._blocks import DEFAULT_SIZE, linear_outcome
 from kstat.nulls._blocks import GROUP_ROWS, BlockSums, LinearSums
 from kstat.stream._base import BACKLOG, WARMUP, Kernels, Progress, State
-from kstat.stream._test import MergeableTest
+from kstat.stream._rows import Side
+from kstat.stream._test import FIRST_ROWS, MergeableTest
 
 LINEAR_CELLS = 2**20  # in one step
 
@@ -24,13 +25,27 @@ class _Summed(MergeableTest):
     _Sums: ClassVar[Any]
 
     def _sums(self, state: State | None) -> Any:
-        return self._Sums(**state or {})
+        return self._Sums(**{name: one for name, one in (state or {}).items() if name != "first"})
 
     def _start(self, kernels: Kernels, first: Sequence[Table]) -> State:
         return self._Sums()._asdict()
 
+    def _use(
+        self, kernels: Kernels, state: State, sides: Sequence[Side]
+    ) -> tuple[State, list[int]]:
+        first, (state, used) = state.get("first"), super()._use(kernels, state, sides)
+        if not self._paired and all(used) and (not first or min(map(len, first)) < FIRST_ROWS):
+            first = tuple(
+                np.concatenate([old, side.take(0, min(count, FIRST_ROWS)).values])[:FIRST_ROWS]
+                for old, side, count in zip(
+                    first or [side.waiting.rows[:0] for side in sides], sides, used, strict=True
+                )
+            )
+        return state | {"first": first}, used
+
     def _join(self, mine: State | None, other: Progress) -> tuple[State | None, list[Any]]:
         both = self._sums(mine).join(self._sums(other.state))._asdict()
+        both["first"] = (mine or {}).get("first") or (other.state or {}).get("first")
         return both if mine or other.state else None, [queue.rows for queue in other.waiting]
 
 

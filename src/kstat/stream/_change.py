@@ -1,27 +1,49 @@
 """Watch one stream for a change of distribution."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kstat._data import Table, read_samples
-from kstat._utils import check_count, check_positive, require_memory
-from kstat.kernels import Kernel
+from kstat._utils import Array, check_count, check_positive, require_memory
+from kstat._views.samples import WHOLE_VIEWS
+from kstat.kernels import Auto, Kernel
 from kstat.kernels._choice import nothing_left
+from kstat.methods._exact import Exact
+from kstat.methods._samples import Comparison
+from kstat.nulls import Permutation
 from kstat.stream import _rows
 from kstat.stream._base import Kernels, State, Stream, draw_seed
-from kstat.stream._landmarks import MAX_LANDMARKS, alert_to_novelty, features_of, fit_map
+from kstat.stream._landmarks import (
+    MAX_LANDMARKS,
+    alert_to_novelty,
+    features_of,
+    fit_map,
+    fit_outside,
+    with_outside,
+)
 from kstat.stream._scan import CHUNK_ROWS, STEP, Scan, calibrate
 
 STARVED_ROWS = 64
 MIN_REFERENCE = 32
 MAX_REFERENCE = 2**16  # of a longer reference, only the last rows calibrate
+KEPT_ROWS, KEPT_CELLS = 1024, 2**17  # of the reference, to name the columns of an alarm...
+RECENT_ROWS = 256  # ...against these
+KEPT_SCORES = 4096
 
 
-class Alarm(NamedTuple):
+class _Place(NamedTuple):
+    row: int
+    change_point: int
+    statistic: float
+
+
+class Alarm(_Place):
     """A detected change. Rows are counted from the start of the stream, without omitted ones.
+
+    It unpacks as its first three attributes.
 
     Attributes
     ----------
@@ -31,11 +53,32 @@ class Alarm(NamedTuple):
         The estimated index of the first row after the change.
     statistic
         The value that passed the detector's `threshold`.
+    columns
+        The columns that changed, clearest first. It is empty if none stands out alone.
     """
 
-    row: int
-    change_point: int
-    statistic: float
+    columns: tuple[Hashable, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, columns={self.columns})"
+
+
+def _latest(queue: _rows.Queue | None, rows: Array, most: int) -> _rows.Queue:
+    longer = (queue or _rows.Queue(np.empty((0, rows.shape[1])))).plus(rows[-most:])
+    return longer.minus(max(len(longer) - most, 0))
+
+
+def _changed_columns(kernel: Kernel, before: Table, after: Table) -> tuple[Hashable, ...]:
+    read, names = sorted(kernel._columns_read(before)), before.names or range(before.n_columns)
+    samples = [t._replace(names=tuple(names)).columns(read) for t in (before, after)]
+    if len(samples[0].column_spans()) == 1:
+        return (names[read[0]],)
+    coded = [names[k] for k in kernel._coded_columns(before) if k in read]
+    fitted, rng = Auto(categorical=coded)._fit(samples), np.random.default_rng(0)
+    found = Comparison(Exact(), fitted, samples, rng, views=True).run(None, Permutation(999))
+    own = [one for one in found.findings if one.view not in WHOLE_VIEWS]
+    own = [one for one in own if len(one.columns) == 1] or own[:1]
+    return tuple(dict.fromkeys(name for one in own for name in one.columns))
 
 
 class ChangeDetector(Stream):
@@ -129,14 +172,22 @@ class ChangeDetector(Stream):
         options, rng = self._options, np.random.default_rng(self._options["seed"])
         table = first[0].rows(slice(-MAX_REFERENCE, None))
         table = table._replace(values=table.values.astype(np.float64))
-        chosen = rng.permutation(table.n_rows)[: min(options["rank"], table.n_rows // 4)]
+        order = rng.permutation(table.n_rows)
+        chosen = order[: min(options["rank"], table.n_rows // 4)]
         features = fit_map(kernels[0], table.rows(chosen), options["rank"])
         features = alert_to_novelty(features, kernels[0], table)
         # Landmarks match themselves perfectly, which no later row will.
-        others = np.delete(features_of(features, kernels[0], table), chosen, axis=0)
+        rest = table.rows(np.sort(order[len(chosen) :]))
+        others = features_of(features, kernels[0], rest)
+        outside = fit_outside(features, kernels[0], rest, others)
+        others = with_outside(features, outside, rest, others)
         scan, threshold = calibrate(others, options["window"], options["run_length"], rng)
         return {
             "features": features,
+            "outside": outside,
+            "reference": table.values[
+                order[: np.clip(KEPT_CELLS // table.n_columns, 128, KEPT_ROWS)]
+            ],
             "scan": scan,
             "threshold": threshold,
             "history": scan.blank(),
@@ -150,19 +201,28 @@ class ChangeDetector(Stream):
         if state["alarm"] or start >= stop:
             return state | {"position": stop}
         scan, watched = Scan(*state["scan"]), start - state["origin"]
-        features = features_of(
-            state["features"], kernels[0], tables[0].rows(slice(start - stop, None))
-        )
+        table = tables[0].rows(slice(start - stop, None))
+        features = features_of(state["features"], kernels[0], table)
+        features = with_outside(state["features"], state.get("outside"), table, features)
         history, found = scan.run(state["history"], watched, features)
-        check = int(np.argmax(found > state["threshold"]))
-        if not found[check] > state["threshold"]:
-            return state | {"position": stop, "history": history}
-        row = start + STEP * (check + 1)
+        alarming = np.flatnonzero(found > state["threshold"])
+        found = found[: alarming[0] + 1] if len(alarming) else found
+        row = start + STEP * len(found)
+        scores = np.column_stack([np.arange(start + STEP, row + 1, STEP), found])
+        recent = _latest(state.get("recent"), table.values[: row - start], RECENT_ROWS)
+        state = state | {"position": stop, "recent": recent}
+        state["scores"] = _latest(state.get("scores"), scores, KEPT_SCORES)
+        if not len(alarming):
+            return state | {"history": history}
         since = scan.rows_since_change(
             history.rows[: len(history) - stop + row], row - state["origin"]
         )
-        alarm = Alarm(row, row - since, float(found[check]))
-        return state | {"position": stop, "history": scan.blank(), "alarm": alarm}
+        if "reference" in state:  # which files before version 3 lack
+            rows = state["reference"], recent.rows[-max(since, STEP) :]
+            state["changed"] = _changed_columns(
+                kernels[0], *(table._replace(values=v) for v in rows)
+            )
+        return state | {"history": scan.blank(), "alarm": (row, row - since, float(found[-1]))}
 
     def _warn_if_starved(self, table: Table, dropped: int) -> None:
         """A detector that is fed nothing raises no alarm, which looks like good news."""
@@ -200,8 +260,23 @@ class ChangeDetector(Stream):
     @property
     def alarm(self) -> Alarm | None:
         """The first alarm, if there has been one. Later rows are only counted, until `reset`."""
-        state = self._now.state
-        return Alarm(*state["alarm"]) if state and state["alarm"] else None
+        if not ((state := self._now.state) and state["alarm"]):
+            return None
+        alarm = Alarm(*state["alarm"])
+        alarm.columns = state.get("changed", ())
+        return alarm
+
+    @property
+    def scores(self) -> Array:
+        """For a chart: the row and the statistic of the last 4,096 checks, up to any alarm."""
+        kept = (self._now.state or {}).get("scores")
+        return kept.rows.copy() if kept else np.empty((0, 2))
+
+    @property
+    def score(self) -> float | None:
+        """The latest statistic, to set beside `threshold`; None before the first check."""
+        kept = (self._now.state or {}).get("scores")
+        return float(kept.rows[-1, 1]) if kept else None
 
     @property
     def threshold(self) -> float | None:

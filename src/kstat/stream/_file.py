@@ -1,4 +1,4 @@
-"""The versioned state of a stream, for files and for pickles; see docs/streams.md."""
+"""The versioned state of a stream or a baseline, for files and for pickles; see docs/streams.md."""
 
 import dataclasses
 import hashlib
@@ -23,9 +23,9 @@ from kstat.kernels._rounded import Rounded
 from kstat.kernels._scores import Scores
 from kstat.stream._rows import Queue
 
-VERSION = 2
+VERSIONS = {"stream": 3, "baseline": 1}
 DIGEST_BYTES = 32
-DTYPES = {"f": "<f8", "i": "<i8"}
+DTYPES = ("<f8", "<f4", "<i8")
 
 _PUBLIC = set(kernels.__all__) - {"Aggregate", "Custom", "Kernel", "Precomputed", "Radial"}
 _INNER = (Layout, LinearAuto, OnColumns, Product, Rounded, Scaled, Scores, Sum, Vector)
@@ -44,7 +44,8 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, Queue):
         return {"@rows": _encode(value.rows, arrays)}
     if isinstance(value, np.ndarray):
-        arrays.append(np.asarray(value, DTYPES[value.dtype.kind], order="C"))
+        dtype = "<i8" if value.dtype.kind == "i" else f"<f{value.itemsize}"
+        arrays.append(np.asarray(value, dtype, order="C"))
         return {"@array": len(arrays) - 1}
     name = type(value).__name__
     if CLASSES.get(name) is type(value) and dataclasses.is_dataclass(value):
@@ -58,8 +59,8 @@ def _refuse(value: Any) -> None:
     if isinstance(value, kernels.Kernel):
         name = type(value).__name__
         raise TypeError(
-            f"a stream with a {name} kernel cannot be saved, because files hold no code or "
-            "matrix; use one of kstat's own formulas, or pickle the stream"
+            f"an object with a {name} kernel cannot be saved, because files hold no code or "
+            "matrix; use one of kstat's own formulas, or pickle it"
         )
     raise TypeError(f"{value!r} cannot be saved; name the columns with strings or numbers")
 
@@ -83,33 +84,33 @@ def _decode(value: Any, arrays: list[Array]) -> Any:
     return made
 
 
-def _check_version(version: int, source: object) -> None:
-    if version > VERSION:
+def _check_version(kind: str, version: int, source: object) -> None:
+    if version > VERSIONS[kind]:
         raise ValueError(
             f"{source} has format version {version}, which is newer than this release's "
-            f"{VERSION}; upgrade kstat"
+            f"{VERSIONS[kind]}; upgrade kstat"
         )
 
 
-def pack(content: dict[str, Any]) -> dict[str, Any]:
+def pack(content: dict[str, Any], kind: str = "stream") -> dict[str, Any]:
     arrays: list[Array] = []
-    return {"version": VERSION, "content": _encode(content, arrays), "arrays": arrays}
+    return {"version": VERSIONS[kind], "content": _encode(content, arrays), "arrays": arrays}
 
 
-def unpack(packed: dict[str, Any]) -> Any:
+def unpack(packed: dict[str, Any], kind: str = "stream") -> Any:
     """With arrays of its own, which a stream may write to."""
-    _check_version(packed["version"], "the pickled stream")
+    _check_version(kind, packed["version"], f"the pickled {kind}")
     arrays = [array.astype(array.dtype.newbyteorder("="), order="C") for array in packed["arrays"]]
-    if packed["version"] < 2:
+    if kind == "stream" and packed["version"] < 2:
         arrays = [*map(with_current_codes, arrays)]
     return _decode(packed["content"], arrays)
 
 
-def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
-    packed = pack(content)
+def write(path: str | os.PathLike[str], content: dict[str, Any], kind: str = "stream") -> None:
+    packed = pack(content, kind)
     arrays = packed["arrays"]
     header = {"content": packed["content"], "arrays": [[a.dtype.str, a.shape] for a in arrays]}
-    text = f"kstat.stream {VERSION}\n{json.dumps(header, default=_refuse)}\n".encode()
+    text = f"kstat.{kind} {VERSIONS[kind]}\n{json.dumps(header, default=_refuse)}\n".encode()
     parts: list[Any] = [text, *(array.reshape(-1) for array in arrays)]
     digest = hashlib.sha256()
     with replacing(path) as file:
@@ -119,28 +120,30 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
         file.write(digest.digest())
 
 
-def _parse(body: bytes, version: int) -> Any:
+def _parse(body: bytes, kind: str, version: int) -> Any:
     start = body.index(b"\n") + 1
     header, arrays = json.loads(body[:start]), []
     for dtype, shape in header["arrays"]:
-        arrays.append(np.frombuffer(body, DTYPES[dtype[1]], math.prod(shape), start).reshape(shape))
+        arrays.append(
+            np.frombuffer(body, DTYPES[DTYPES.index(dtype)], math.prod(shape), start).reshape(shape)
+        )
         start += arrays[-1].nbytes
-    return unpack({"version": version, "content": header["content"], "arrays": arrays})
+    return unpack({"version": version, "content": header["content"], "arrays": arrays}, kind)
 
 
-def read(path: str | os.PathLike[str], build: Callable[[Any], Any]) -> Any:
+def read(path: str | os.PathLike[str], build: Callable[[Any], Any], kind: str = "stream") -> Any:
     with Path(path).open("rb") as file:
-        found = re.fullmatch(rb"kstat\.stream (\d+)\n", first := file.readline(32))
+        found = re.fullmatch(rb"kstat\.%b (\d+)\n" % kind.encode(), first := file.readline(32))
         if not found:
-            raise ValueError(f"{path} is not a saved kstat stream, or its start is damaged")
-        _check_version(int(found[1]), path)
+            raise ValueError(f"{path} is not a saved kstat {kind}, or its start is damaged")
+        _check_version(kind, int(found[1]), path)
         body = file.read()
     digest = hashlib.sha256(first)
     digest.update(memoryview(body)[:-DIGEST_BYTES])
     if digest.digest() != body[-DIGEST_BYTES:]:
         raise ValueError(f"{path} is damaged: it was cut short or changed after it was saved")
     try:
-        return build(_parse(body, int(found[1])))
+        return build(_parse(body, kind, int(found[1])))
     except (LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} holds something that this release does not know ({error!r}); "

@@ -13,6 +13,8 @@ from kstat.stream import _rows
 from kstat.stream._base import Progress, State, Stream
 from kstat.stream._rows import stage_rows
 
+FIRST_ROWS = 128
+
 
 class StreamTest(Stream):
     def update(self, x: Any, y: Any) -> None:
@@ -59,16 +61,31 @@ class StreamTest(Stream):
         )
 
     def _result(
-        self, now: Progress, outcome: Outcome, rows: Sequence[int], notes: Sequence[str] = ()
+        self,
+        now: Progress,
+        outcome: Outcome,
+        rows: Sequence[int],
+        notes: Sequence[str] = (),
+        samples: Sequence[Table] = (),
     ) -> TestResult:
         sizes = rows[:1] if self._paired else rows
-        return outcome.result(now.kernels, sizes, now.omitted, [*self._notes(now), *notes])
+        return outcome.result(now.kernels, sizes, now.omitted, [*self._notes(now), *notes], samples)
 
 
 class MergeableTest(StreamTest):
     def _join(self, mine: State | None, other: Progress) -> tuple[State | None, list[Any]]:
         """The state of both shards, and the rows of the other that it does not hold yet."""
         raise NotImplementedError
+
+    def _first_rows(self, now: Progress) -> list[Table]:
+        """Of a stream that keeps only those, for its effect size."""
+        sides = self._admit(now, (None, None))[1]
+        kept = (now.state or {}).get("first") or [side.waiting.rows[:0] for side in sides]
+        rows = (np.concatenate([a, side.waiting.rows]) for a, side in zip(kept, sides, strict=True))
+        return [
+            side.columns._replace(values=own[:FIRST_ROWS])
+            for side, own in zip(sides, rows, strict=True)
+        ]
 
     def _verdict(
         self, now: Progress, outcome: Outcome, rows: Sequence[int], kept: Sequence[Table] = ()
@@ -77,7 +94,8 @@ class MergeableTest(StreamTest):
         notes = outcome.explain_nothing(now.kernels, kept)
         if notes and any(kernel._is_blind for kernel in now.kernels):
             raise nothing_left(self._notes(now))
-        return self._result(now, outcome, rows, notes)
+        samples = () if self._paired else kept or self._first_rows(now)
+        return self._result(now, outcome, rows, notes, samples)
 
     def _check_shard(self, other: Any) -> None:
         if type(other) is not type(self):

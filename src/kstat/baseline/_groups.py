@@ -1,0 +1,106 @@
+"""The table of many windows, and the splitting of a frame into them."""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from kstat._data import Passed
+from kstat._data.labels import kept_labels
+from kstat._result_table import SHOWN_ROWS, ResultTable
+from kstat._utils import Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupResult(ResultTable):
+    """A table with a row for each group or period, in the order of their labels.
+
+    Each field down to `finding` is an array with one entry per group. A group of one row has NaN.
+
+    Attributes
+    ----------
+    group, n_rows
+        The label, and the rows used.
+    effect_size, effect_low, effect_high
+        As in `kstat.TestResult`, with a 95% interval.
+    pvalue, adjusted_pvalue
+        The second is by Benjamini and Hochberg's method: keeping those at or below α holds the
+        false discovery rate at α.
+    finding
+        The leading one in words, or "" if `pvalue` is above .05.
+    columns, column_effects
+        The columns' names, and each one's effect size as [group, column].
+    margin
+        The effect that the p-values are for exceeding, or None.
+    notes
+        What kstat noticed, in plain words.
+    """
+
+    group: Array
+    n_rows: Array
+    effect_size: Array
+    effect_low: Array
+    effect_high: Array
+    pvalue: Array
+    adjusted_pvalue: Array
+    finding: Array
+    columns: tuple[Hashable, ...]
+    column_effects: Array
+    margin: float | None = None
+    notes: tuple[str, ...] = ()
+
+    _listed = (
+        "group", "n_rows", "effect_size", "effect_low", "effect_high", "pvalue", "adjusted_pvalue",
+        "finding",
+    )  # fmt: skip
+    _beside = ("column_effects",)
+
+    def top(self, count: int | None = None) -> "GroupResult":
+        """The `count` strongest groups, or all: by p-value, and then by effect."""
+        return self._rows(np.lexsort((-self.effect_size, self.pvalue))[:count])
+
+    def significant(self, fdr: float = 0.05) -> "GroupResult":
+        """The discoveries at a false discovery rate of `fdr`, strongest first."""
+        return self._discoveries(fdr).top()
+
+    def __repr__(self) -> str:
+        shown = self if len(self) <= SHOWN_ROWS else self.top(SHOWN_ROWS)
+        return self._text(f"group{'s' * (len(self) != 1)}", shown, ())
+
+
+def take_labels(frame: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
+    """The frame without the columns that some arguments name, and those arguments as arrays."""
+    named = {role: name for role, name in given.items() if name is not None and np.ndim(name) == 0}
+    if not named:
+        return frame, given
+    import narwhals as nw
+
+    table = nw.from_native(frame, eager_only=True, pass_through=True)
+    for role, name in named.items():
+        if not isinstance(table, nw.DataFrame) or name not in table.columns:
+            known = (
+                f"its columns are {table.columns}" if hasattr(table, "columns") else "it has none"
+            )
+            raise ValueError(
+                f"{role}={name!r} names no column: {known}. Pass a name, or a label for each row"
+            )
+    labels = {role: table.get_column(name).to_numpy() for role, name in named.items()}
+    return table.drop([*{*named.values()}]).to_native(), given | labels
+
+
+def split(by: Any, passed: Passed) -> tuple[Array, Array, Array]:
+    """The labels in order, the rows group by group, and the groups' sizes."""
+    labels = kept_labels(by, "by", passed)
+    if labels.dtype == object:  # which sorts too slowly, and may be of several types
+        places: dict[Any, int] = {}
+        of_row = np.array([places.setdefault(label, len(places)) for label in labels.tolist()])
+        order = sorted(places, key=lambda label: (isinstance(label, str), label))
+        of_row = np.argsort([places[label] for label in order])[of_row]
+        groups = np.fromiter(order, object, len(order))
+    else:
+        groups, of_row = np.unique(labels, return_inverse=True)
+    if groups.dtype.kind == "M":  # nanoseconds would be listed as integers
+        days = groups.astype("datetime64[D]")
+        groups = days if (days == groups).all() else groups.astype("datetime64[us]")
+    return groups, np.argsort(of_row, kind="stable"), np.bincount(of_row)
