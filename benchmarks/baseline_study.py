@@ -33,6 +33,10 @@ def header(*cells):
     show(*["---"] * len(cells))
 
 
+def rate(pvalues):
+    return f"{np.mean(np.array(pvalues) <= 0.05):.3f} ({len(pvalues)})" if pvalues else ""
+
+
 def level(arguments):
     """Random rows of a table against the others. Copies of a row count once."""
     tables = {name: real(name) for name in ("diamonds", "magic", "wine", "sachs", "digits")}
@@ -49,39 +53,41 @@ def level(arguments):
                 count = max(min(50, 15_000 // n, (len(frame) - m) // n), 1)
                 rows = frame.iloc[g.permutation(order[m:])[: n * count]]
                 found[n] += [*baseline.test_groups(rows, by=np.arange(count).repeat(n)).pvalue]
-        show(
-            name,
-            *(
-                f"{np.mean(np.array(p) <= 0.05):.3f} ({len(p)})" if p else ""
-                for p in found.values()
-            ),
-        )
+        show(name, *map(rate, found.values()))
 
 
 def series(arguments):
-    """Stretches cut from a series at random, against the rest of it."""
+    """Whole days dealt at random are a true null. One long stretch may be another season."""
     weather = table("more/nyc_weather.csv.gz").query("origin == 'JFK'")
+    electricity = table("elec.csv.gz").iloc[17_424:, 1:6].to_numpy()
+    weather = weather[["temp", "dewp", "humid", "wind_speed"]].ffill().to_numpy()
     tables = {
-        "electricity": table("elec.csv.gz").iloc[17_424:, 1:6].to_numpy(),
-        "hourly weather": weather[["temp", "dewp", "humid", "wind_speed"]].ffill().to_numpy(),
-        "AR(.9), d = 3": arma(np.random.default_rng(0), 12_000, d=3),
+        "electricity, random days": (electricity, 48),
+        "hourly weather, random days": (weather, 24),
+        "electricity, one stretch": (electricity, np.inf),
+        "hourly weather, one stretch": (weather, np.inf),
+        "AR(.9), d = 3": (arma(np.random.default_rng(0), 30_000, d=3), np.inf),
     }
-    header("Series", *(f"{n:,} rows" for n in WINDOWS[:5]))
-    for name, rows in tables.items():
+    header("Series", *(f"{n:,} rows" for n in WINDOWS))
+    for name, (rows, day) in tables.items():
         g, rates = np.random.default_rng(1), []
-        for n in WINDOWS[:5]:
-            found, pieces = [], np.arange(len(rows)) // n
-            while len(found) < arguments.runs // (1 + n // 1000):
-                chosen = g.choice(len(rows) // n, np.clip(len(rows) // n // 12, 1, 10), False)
-                cut = np.isin(pieces, chosen)
-                result = kstat.Baseline(rows[~cut], rng=g).test_groups(rows[cut], by=pieces[cut])
-                found += [*result.pvalue]
-            rates.append(f"{np.mean(np.array(found) <= 0.05):.3f} ({len(found)})")
+        for n in WINDOWS:
+            found, length = [], int(min(n, day))
+            pieces, each = np.arange(len(rows)) // length, -(-n // length)
+            count = np.clip(len(rows) // n // 10, 1, 10)
+            while 2 * n < len(rows) and len(found) < arguments.runs // (1 + (n >= 3000)):
+                windows = np.full(pieces[-1] + 1, -1)
+                windows[g.choice(pieces[-1], count * each, False)] = np.arange(count).repeat(each)
+                cut, by = windows[pieces] >= 0, windows[pieces]
+                found += [
+                    *kstat.Baseline(rows[~cut], rng=g).test_groups(rows[cut], by=by[cut]).pvalue
+                ]
+            rates.append(rate(found))
         show(name, *rates)
 
 
 def power(arguments):
-    """On 300 rows against 2,400; 1,400 for the digits. Strengths vary, so that few cases are easy."""
+    """On 300 rows against 2,400; 1,400 for the digits. The strengths vary."""
     strengths = json.loads(Path(__file__).with_name("view_strengths.json").read_text())
     header("Change", "`Baseline`", "`mmd_test`")
     means = []

@@ -87,16 +87,17 @@ def test_linear_cka_of_few_wide_rows(compare, dtype, offset):
 
 
 SCREEN = """
-import resource, time, numpy as np, kstat
+import time, numpy as np, kstat
 x = np.random.default_rng(0).normal(size=(1000, {columns}))
 with kstat.options(threads={threads}):
     start = time.perf_counter()
     repr(kstat.screen.independence(x))
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+peak = next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1]
+print(time.perf_counter() - start, int(peak) / 1e6)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in kilobytes")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(("columns", "threads"), [(2000, 1), (10_000, 2)])
 def test_screen_of_many_columns(record, columns, threads):
     script = SCREEN.format(columns=columns, threads=threads)

@@ -45,6 +45,13 @@ def pictures() -> Iterator[tuple[str, Axes]]:
     yield "screen-pairs", kstat.plot.screen(kstat.screen.independence(before))
     yield "screen-columns", kstat.plot.screen(kstat.screen.two_sample(before, after))
 
+    days, later = np.datetime64("2026-03-01") + np.arange(30).repeat(150), patients(rng, 4500)
+    later["pulse"] += np.clip(np.arange(4500) / 150 - 17, 0, None)
+    yield (
+        "groups",
+        kstat.plot.groups(kstat.Baseline(patients(rng, 5000)).test_groups(later, by=days)),
+    )
+
     stream, results = kstat.stream.SequentialMMD(), []
     for x, y in rng.normal(size=(80, 2, 10)):
         stream.update(x, y + 0.3)

@@ -48,17 +48,19 @@ class ResultTable:
 
         return nw.from_dict(self.to_dict(), backend=backend).to_native()
 
-    def _text(self, what: str, shown: Self, hidden: Sequence[str]) -> str:
+    def _lines(self, hidden: Sequence[str]) -> list[str]:
         texts = []
-        for name, cells in shown.to_dict().items():
+        for name, cells in self.to_dict().items():
             is_number = name not in ("column", "other", "group", "finding")
             layout = "{:,}" if name == "n_rows" else "{:.3g}"
             lines = [name, *map(layout.format if is_number else str, cells)]
             align = str.rjust if is_number else str.ljust
             texts += [[align(line, max(map(len, lines))) for line in lines]] * (name not in hidden)
+        return ["  ".join(cells).rstrip() for cells in zip(*texts, strict=True)]
+
+    def _text(self, what: str, shown: Self, hidden: Sequence[str]) -> str:
         found = np.count_nonzero(self.adjusted_pvalue <= 0.05)
         title = f"{len(self):,} {what}, {found:,} significant at a false discovery rate of .05"
         more = [f"and {len(self) - len(shown):,} more"] * (len(self) > len(shown))
         more += [f"note: {note}" for note in self.notes]
-        rows = ("  ".join(cells).rstrip() for cells in zip(*texts, strict=True))
-        return "\n".join([title, *rows, *more])
+        return "\n".join([title, *shown._lines(hidden), *more])

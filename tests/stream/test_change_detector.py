@@ -114,3 +114,43 @@ def test_streams_have_the_same_bits_on_any_number_of_blas_threads(monkeypatch):
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", threads)
         printed.add(run_python(script))
     assert len(printed) == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "edit"),
+    [
+        ("color", lambda cells, g: "new"),
+        ("color", lambda cells, g: None),
+        ("price", lambda cells, g: cells.mask(g.random(len(cells)) < 0.3)),
+    ],
+    ids=["new label", "no label", "some prices missing"],
+)
+def test_cells_outside_the_landmarks_are_found_and_named(data, g, column, edit):
+    diamonds = pd.read_csv(data / "diamonds.csv.gz")
+    for _ in range(3):
+        rows = diamonds.sample(1200, random_state=g)
+        detector = ChangeDetector(nan_policy="keep", rng=g)
+        assert detector.update(rows[:1000]) is None
+        alarm = detector.update(rows[1000:].assign(**{column: edit(rows[column][1000:], g)}))
+        assert alarm.columns[0] == column
+
+
+def test_rare_labels_and_gaps_raise_no_more_false_alarms(g):
+    watched = alarms = 0
+    for _ in range(40):
+        numbers = np.where(g.random(2000) < 0.004, np.nan, g.normal(size=2000))
+        frame = pd.DataFrame({"a": numbers, "b": g.zipf(2.5, 2000).astype(str)})
+        alarm = ChangeDetector(500, reference=frame[:1000], nan_policy="keep").update(frame[1000:])
+        watched, alarms = watched + (alarm.row if alarm else 1000), alarms + bool(alarm)
+    assert alarms <= poisson.isf(1e-4, watched / 500)
+
+
+def test_the_running_score_ends_at_the_alarm(g):
+    x, detector = shifted(g), ChangeDetector(1000)
+    assert (detector.score, len(detector.scores)) == (None, 0)
+    for batch in np.array_split(x, 17):
+        alarm = detector.update(batch)
+    row, _, statistic = alarm
+    np.testing.assert_array_equal(detector.scores[:, 0], np.arange(260, row + 1, 4))
+    assert detector.scores[:-1, 1].max() <= detector.threshold < detector.score == statistic
+    assert pickle.loads(pickle.dumps(alarm)).columns == alarm.columns == (0,)

@@ -246,8 +246,8 @@ def test_damaged_and_newer_files_are_refused(tmp_path):
             path.write_bytes(bad)
             with pytest.raises(ValueError, match="damaged"):
                 stream.load(path)
-    path.write_bytes(good.replace(b"stream 2", b"stream 3", 1))
-    with pytest.raises(ValueError, match="version 3, which is newer"):
+    path.write_bytes(good.replace(b"stream 3", b"stream 4", 1))
+    with pytest.raises(ValueError, match="version 4, which is newer"):
         stream.load(path)
 
 
@@ -268,7 +268,7 @@ def first_half(name):
 
 
 @each_test
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_files_still_resume(name, version):
     x, y = frames()
     stored = stream.load(FIXTURES / f"{name}.v{version}.kstat")
@@ -286,7 +286,7 @@ def test_stored_files_still_resume(name, version):
     assert_same(result, fresh)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_detector_still_resumes(version):
     alarm = stream.load(FIXTURES / f"ChangeDetector.v{version}.kstat").update(watched()[301:])
     assert 400 < alarm.row < 440

@@ -12,9 +12,9 @@ from scipy.special import stdtr
 
 from kstat._data import Table
 from kstat._engine import Operation, Points
-from kstat._linalg import matmul
+from kstat._linalg import by_bin, matmul
 from kstat._utils import Array
-from kstat._views.columns import by_bin, common_codes, label_share
+from kstat._views.columns import common_codes, label_share
 from kstat._views.findings import CONSIDERED, Description, Lead, called, name_of, spelt
 from kstat.kernels._layout import Layout
 from kstat.kernels._rows import comparable_codes

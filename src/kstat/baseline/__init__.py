@@ -5,9 +5,12 @@ _reference   the rows that are kept, and how they depend on each other
 _summary     the quick test of independent rows, over the next three
 _kernels     the joint and the narrow kernel
 _features    features of columns, and of their relations
-_heaps       values that pile up in a window
+_heaps       rows that pile up where the reference has few
 _columns     each column's effect size
+_default     the default test, for all other windows
+_margin      whether an effect exceeds a margin
 _groups      the table of many windows
+_stored      what a file holds
 """
 
 from kstat.baseline._baseline import Baseline

@@ -2,37 +2,35 @@
 
 import dataclasses
 import functools
-import math
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from kstat import methods, nulls, screen
-from kstat._data import Passed, Schema, Table, lasting_labels, match, read_samples
-from kstat._engine import BYTE_FEATURES
+from kstat import screen
+from kstat._data import Passed, Schema, Table, lasting_labels, read_samples
+from kstat._engine import BYTE_FEATURES, to_host
 from kstat._result import TestResult
-from kstat._statistics.intervals import spread_of_draws
 from kstat._statistics.precision import resolved
 from kstat._utils import Array, check_positive, generator, progress_bar
-from kstat._views.findings import LISTED_BELOW, name_of
-from kstat._views.samples import WHOLE_VIEWS
-from kstat.baseline._groups import GroupResult, split, take_labels
-from kstat.baseline._reference import Labels, Sample, is_series, summarise
+from kstat._views.findings import name_of
+from kstat.baseline._default import Choices, default_test, screen_columns
+from kstat.baseline._groups import GroupResult, row_of, split, take_labels
+from kstat.baseline._margin import beyond_margin
+from kstat.baseline._reference import Sample, is_series, summarise
+from kstat.baseline._stored import from_stored, to_stored
 from kstat.baseline._summary import Batch, Evidence, Summary
-from kstat.kernels import Aggregate, Auto, Kernel
+from kstat.kernels import Auto, Kernel
 from kstat.kernels._auto import layout_of
 from kstat.kernels._choice import columns_read, fit_kernel, notes_on
 from kstat.methods import Method
 from kstat.methods._choice import choose_method
 from kstat.methods._exact import MMD_NULLS
 from kstat.methods._exchange import is_auto
-from kstat.methods._samples import Comparison
 from kstat.nulls._copies import find_copies
 from kstat.nulls._kinds import choose_null
-from kstat.nulls._pvalues import benjamini_hochberg, clamped
-from kstat.nulls._units import among_samples
+from kstat.nulls._pvalues import benjamini_hochberg
 from kstat.stream import _file
 
 LEAST_ROWS = 8
@@ -40,36 +38,6 @@ QUICK_ROWS, QUICK_RATIO = 1000, 4  # of a reference, and of that to a window, fo
 PERMUTED_ROWS, PERMUTED_RATIO = 2**14, 48  # of the reference that a permuted window meets
 BATCH_ROWS, BATCH_CELLS = 2**14, 2**20
 MOST_NOTES = 8
-
-
-def _stored_choice(choice: Any) -> Any:
-    return choice if isinstance(choice, str) else (type(choice).__name__, vars(choice))
-
-
-def _restored_choice(stored: Any, module: Any) -> Any:
-    if isinstance(stored, str):
-        return stored
-    return {name: getattr(module, name) for name in module.__all__}[stored[0]](**stored[1])
-
-
-def _beyond(result: TestResult, margin: float | None) -> TestResult:
-    """The test of whether the effect exceeds the margin."""
-    if not margin:
-        return result
-    if result.spread is None or result.effect_scale is None:
-        raise ValueError(
-            "margin needs an interval, which strata and method='linear' or 'block' lack"
-        )
-    own = result.effect_scale.margin_pvalue(result.statistic, result.spread, margin)
-    log_pvalue = max(math.log(own) if own else -math.inf, result.log_pvalue)
-    return dataclasses.replace(
-        result,
-        pvalue=clamped(log_pvalue),
-        log_pvalue=log_pvalue,
-        exact_level=False,
-        details={**result.details, "margin": margin, "pvalue_without_margin": result.pvalue},
-        findings=result.findings * (clamped(log_pvalue) <= LISTED_BELOW),
-    )
 
 
 class Baseline:
@@ -98,7 +66,7 @@ class Baseline:
     >>> window[:, 2] += 0.5
     >>> result = baseline.test(window)
     >>> round(result.effect_size, 1), result.findings[0].columns, result.pvalue < 1e-9
-    (0.5, (2,), True)
+    (0.6, (2,), True)
     """
 
     def __init__(
@@ -115,8 +83,7 @@ class Baseline:
     ) -> None:
         choose_method(method, "mmd_test"), choose_null(null, MMD_NULLS, "Baseline")
         seed = int(generator(rng, fixed=True).integers(2**53))
-        self._given, self._method, self._null, self._seed = kernel, method, null, seed
-        self.nan_policy = nan_policy
+        self._choices = Choices(kernel, method, null, nan_policy, seed)
         sample, _ = self._read(reference, "reference", LEAST_ROWS, groups, strata)
         read = (columns_read(kernel) or Auto()._columns_read)(sample.table)
         self.n_rows = sample.table.n_rows
@@ -136,8 +103,11 @@ class Baseline:
 
     def _summarise(self, mean: float | None) -> None:
         """All that follows from the kept rows. `mean`, the one quadratic sum, may be known."""
-        (table,), rng = resolved(self.kernel, [self._kept.table]), np.random.default_rng(self._seed)
-        one, views = self.kernel._members[0], self._given is None
+        (table,), rng = (
+            resolved(self.kernel, [self._kept.table]),
+            np.random.default_rng(self._choices.seed),
+        )
+        one, views = self.kernel._members[0], self._choices.kernel is None
         scored = one if isinstance(one, Auto) else Auto()._fit([table])
         self._schema = Schema.of(table)._replace(unknown=layout_of(scored).unknown)
         shuffled = table.rows(rng.permutation(table.n_rows))
@@ -149,8 +119,8 @@ class Baseline:
             and one is self.kernel
             and one._is_bounded
             and bool(self._summary.kernels[0].shape.squares)
-            and self._method in ("auto", "exact")
-            and is_auto(self._null)
+            and self._choices.method in ("auto", "exact")
+            and is_auto(self._choices.null)
             and not self._is_series
             and self._kept.groups is self._kept.strata is None
         )
@@ -160,9 +130,9 @@ class Baseline:
     ) -> tuple[Sample, Passed]:
         data, labels = take_labels(data, groups=groups, strata=strata)
         passed: list[Passed] = []
-        reads = columns_read(self._given)
+        reads = columns_read(self._choices.kernel)
         (table,), _ = read_samples(
-            {label: data}, self.nan_policy, least, reads, in_place=True, passed=passed
+            {label: data}, self._choices.nan_policy, least, reads, in_place=True, passed=passed
         )
         codes = (
             own if own is None else lasting_labels(own, name, *passed)
@@ -185,28 +155,10 @@ class Baseline:
         may_copy = self._has_copies or find_copies([[table]], [self._columns]) is not None
         return not may_copy or find_copies([[kept, table]], [self._columns]) is None
 
-    def _permuted(self, window: Sample) -> tuple[TestResult, list[Sample]]:
-        """The default test, with a kernel fitted on both samples so that its level is exact."""
-        rng, n = np.random.default_rng(self._seed), window.table.n_rows
-        kept = self._kept.at_most(max(PERMUTED_ROWS, PERMUTED_RATIO * n), self._is_series, rng)
-        samples, both = match([kept.table, window.table]), [kept, window]
-        sizes, units = np.array([kept.table.n_rows, n]), None
-        groups, strata = (_pooled_codes([one[k] for one in both], sizes) for k in (1, 2))
-        if groups is not None or strata is not None:
-            units = among_samples(
-                groups, strata, sizes, "rows within strata" if groups is None else "groups"
-            )
-        fitted = fit_kernel(self._given, samples, aggregates=True)
-        samples, method = resolved(fitted, samples), choose_method(self._method, "mmd_test")
-        comparison = Comparison(method, fitted, samples, rng, views=self._given is None)
-        as_series = self._is_series and units is None and method._keeps_units
-        outcome = comparison.as_series() if as_series else comparison.run(units, self._null)
-        if outcome.spread is None and strata is None and outcome.calibration.draws is not None:
-            outcome = outcome._replace(
-                spread=spread_of_draws(outcome.calibration.draws, outcome.statistic)
-            )
-        notes = notes_on([fitted], samples)
-        return outcome.result([fitted], sizes.tolist(), 0, notes, samples), both
+    def _beside(self, window: Sample) -> list[Sample]:
+        """As many kept rows as would add to the default test's power, and the window."""
+        most, rng = PERMUTED_RATIO * window.table.n_rows, np.random.default_rng(self._choices.seed)
+        return [self._kept.at_most(max(PERMUTED_ROWS, most), self._is_series, rng), window]
 
     def _quick(self, batch: Batch, found: Evidence, every_finding: bool) -> Iterator[TestResult]:
         notes = notes_on([self.kernel], [self._kept.table, batch.rows])
@@ -217,6 +169,11 @@ class Baseline:
     def _batch(self, table: Table, sizes: Sequence[int] | Array | None = None) -> Batch:
         table = table.to_host()._replace(needs_double=self._summary.rows.needs_double)
         return self._summary.read(table, np.array([table.n_rows] if sizes is None else sizes))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was ignored or dropped in the reference, in plain words."""
+        return tuple(notes_on([self.kernel], [self._kept.table]))
 
     @property
     def columns(self) -> tuple[Any, ...]:
@@ -234,17 +191,6 @@ class Baseline:
             other_names=None,
             _positions=np.column_stack([np.arange(count), np.zeros(count, np.int64)]),
         )
-
-    def _screen(self, both: Sequence[Sample]) -> screen.ScreenResult:
-        tables, units = [one.table.to_host() for one in both], {}
-        sizes = np.array([table.n_rows for table in tables])
-        for k, name in ((1, "groups"), (2, "strata")):
-            if (codes := _pooled_codes([one[k] for one in both], sizes)) is not None:
-                units[name] = np.split(codes, sizes[:1])
-        marked = self._given if isinstance(self._given, Auto) else Auto()
-        kernel = Auto(categorical=marked.categorical) if marked.categorical else None
-        choices: dict[str, Any] = {"rng": self._seed, "nan_policy": self.nan_policy, **units}
-        return screen.two_sample(*tables, kernel=kernel, **choices)
 
     def test(
         self, window: Any, *, margin: float | None = None, groups: Any = None, strata: Any = None
@@ -273,10 +219,11 @@ class Baseline:
             (result,) = self._quick(batch, found, every_finding=True)
             columns = functools.partial(self._quick_columns, batch, found)
         else:
-            result, both = self._permuted(sample)
-            columns = functools.partial(self._screen, both)
+            both = self._beside(sample)
+            result = default_test(both, self._choices, self._is_series)
+            columns = functools.partial(screen_columns, both, self._choices)
         return dataclasses.replace(
-            _beyond(result, margin),
+            beyond_margin(result, margin),
             n_omitted=passed.n_rows - sample.table.n_rows,
             columns=columns() if self.columns else None,
         )
@@ -296,9 +243,8 @@ class Baseline:
         """
         sample, passed = self._read(window, "window", 2, None, None)
         batch = self._batch(self._schema.conform(sample.table, "the reference"))
-        scores, kept = np.full(passed.n_rows, np.nan), slice(None)
-        if passed.omitted is not None:
-            kept = ~np.asarray(passed.omitted)
+        scores = np.full(passed.n_rows, np.nan)
+        kept = slice(None) if passed.omitted is None else ~to_host(passed.omitted)
         scores[kept] = self._summary.row_scores(batch, self._summary.weigh(batch))
         return scores
 
@@ -316,14 +262,19 @@ class Baseline:
                 batch = self._batch(rows.table.rows(quick.repeat(sizes)), sizes[quick])
             results = self._quick(batch, self._summary.weigh(batch), every_finding=False)
         each = zip(quick, windows, strict=True)
-        return [next(results) if own else self._permuted(one)[0] for own, one in each], effects
+        return [
+            next(results)
+            if own
+            else default_test(self._beside(one), self._choices, self._is_series)
+            for own, one in each
+        ], effects
 
     def _without(self, name: Any) -> Self:
         """The baseline of the other columns."""
         table, other = self._kept.table, object.__new__(type(self))
         rest = table.columns([k for k, own in enumerate(table.names or ()) if own != name])
         vars(other).update(vars(self), _kept=self._kept._replace(table=rest))
-        other.kernel = fit_kernel(self._given, [rest], aggregates=True)
+        other.kernel = fit_kernel(self._choices.kernel, [rest], aggregates=True)
         other._summarise(None)
         return other
 
@@ -381,7 +332,7 @@ class Baseline:
                 rows = sample.rows(order[stop - sizes[own].sum() : stop])
                 results, effects[own] = self._test_some(rows, sizes[own])
                 for k, plain in zip(own, results, strict=True):
-                    numbers[:, k], findings[k] = _row_of(_beyond(plain, margin))
+                    numbers[:, k], findings[k] = row_of(beyond_margin(plain, margin))
                     notes |= dict.fromkeys(plain.notes)
                 report(stop / stops[-1])
         adjusted = np.full(len(sizes), np.nan)
@@ -402,46 +353,13 @@ class Baseline:
         )
 
     def _stored(self) -> dict[str, Any]:
-        table, labels = self._kept.table, self._kept.table.spell
-        assert isinstance(labels, Labels)
-        return {
-            "rows": table.values,
-            "names": table.names,
-            "categorical": table.categorical,
-            "vectors": table.vectors,
-            "notes": table.notes,
-            "labels": [*labels.items()],
-            "groups": self._kept.groups,
-            "strata": self._kept.strata,
-            "n_rows": self.n_rows,
-            "is_series": bool(self._is_series),
-            "given_kernel": self._given,
-            "kernel": self.kernel._members if self.kernel._members[1:] else self.kernel,
-            "mean": self._summary.kernels[0].mean,
-            "method": _stored_choice(self._method),
-            "null": _stored_choice(self._null),
-            "nan_policy": self.nan_policy,
-            "seed": self._seed,
-        } | ({"given_kernel": self._given._members} if isinstance(self._given, Aggregate) else {})
+        facts: dict[str, Any] = {"n_rows": self.n_rows, "is_series": bool(self._is_series)}
+        facts["mean"] = self._summary.kernels[0].mean
+        return to_stored(self._choices, self.kernel, self._kept) | facts
 
     def _restore(self, stored: dict[str, Any]) -> Self:
-        self.nan_policy, self.n_rows = stored["nan_policy"], stored["n_rows"]
-        self._seed, self._is_series = stored["seed"], stored["is_series"]
-        kernels = stored["given_kernel"], stored["kernel"]
-        self._given, self.kernel = (Aggregate(*k) if isinstance(k, tuple) else k for k in kernels)
-        self._method = _restored_choice(stored["method"], methods)
-        self._null = _restored_choice(stored["null"], nulls)
-        table = Table(
-            stored["rows"],
-            "reference",
-            stored["names"],
-            stored["categorical"],
-            self.nan_policy == "keep",
-            stored["vectors"],
-            stored["notes"],
-            spell=Labels(stored["labels"]),
-        )
-        self._kept = Sample(table, stored["groups"], stored["strata"])
+        self._choices, self.kernel, self._kept = from_stored(stored)
+        self.n_rows, self._is_series = stored["n_rows"], stored["is_series"]
         self._summarise(stored["mean"])
         return self
 
@@ -466,22 +384,3 @@ class Baseline:
     def __repr__(self) -> str:
         kept = f", {self._kept.table.n_rows:,} kept" * (self._kept.table.n_rows < self.n_rows)
         return f"<Baseline of {self.n_rows:,} rows{kept}, kernel={self.kernel!r}>"
-
-
-def _pooled_codes(labels: Sequence[Any], sizes: Array) -> Array | None:
-    """From 0. In a sample without labels, each row has its own."""
-    if all(own is None for own in labels):
-        return None
-    parts = [
-        -1.0 - np.arange(n) if own is None else own for own, n in zip(labels, sizes, strict=True)
-    ]
-    return np.unique(np.concatenate(parts), return_inverse=True)[1]
-
-
-def _row_of(result: TestResult) -> tuple[list[float], str]:
-    has_interval = result.effect_scale is not None and result.standard_error is not None
-    limits = result.effect_interval() if has_interval else (math.nan, math.nan)
-    effect = math.nan if result.effect_size is None else result.effect_size
-    # That the samples differ as a whole says least, so any other finding leads.
-    leading = min(result.findings, key=lambda one: one.view in WHOLE_VIEWS, default="")
-    return [effect, *limits, result.pvalue, result.log_pvalue], str(leading)

@@ -96,7 +96,8 @@ class FeatureSummary:
     def sums(self, rows: Table, sizes: Array, scores: Array | None = None) -> Array:
         """[window, feature]."""
         scores = self.columns.scores(rows) if scores is None else scores
-        views = filter(None, (self.columns, self.relations))
+        views: list[ColumnView | RelationView] = [self.columns]
+        views += [self.relations] if self.relations else []
         return np.hstack([view.sums(rows, scores, sizes) for view in views])
 
     def deviations(self, sums: Array, sizes: Array) -> Array:

@@ -1,6 +1,7 @@
 """The table of many windows, and the splitting of a frame into them."""
 
 import dataclasses
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from kstat._data import Passed
 from kstat._data.labels import kept_labels
+from kstat._result import TestResult
 from kstat._result_table import SHOWN_ROWS, ResultTable
 from kstat._utils import Array
+from kstat._views.samples import WHOLE_VIEWS
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -104,3 +107,13 @@ def split(by: Any, passed: Passed) -> tuple[Array, Array, Array]:
         days = groups.astype("datetime64[D]")
         groups = days if (days == groups).all() else groups.astype("datetime64[us]")
     return groups, np.argsort(of_row, kind="stable"), np.bincount(of_row)
+
+
+def row_of(result: TestResult) -> tuple[list[float], str]:
+    """The effect, its limits, the p-value and its logarithm; and the finding."""
+    has_interval = result.effect_scale is not None and result.standard_error is not None
+    limits = result.effect_interval() if has_interval else (math.nan, math.nan)
+    effect = math.nan if result.effect_size is None else result.effect_size
+    # That the samples differ as a whole says least, so any other finding leads.
+    leading = min(result.findings, key=lambda one: one.view in WHOLE_VIEWS, default="")
+    return [effect, *limits, result.pvalue, result.log_pvalue], str(leading)

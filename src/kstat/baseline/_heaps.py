@@ -65,17 +65,13 @@ class HeapSummary:
         best = counts.argmax(axis=1)[:, None]
         counts = np.take_along_axis(counts, best, 1)
         logs = hypergeometric_log_tail(counts, counts, n, self.m + n) + math.log(2 * width)
-        return [
-            Heap(
-                min(log, 0.0),
-                k % width,
-                *sorted([edges[k], math.copysign(math.inf, k - width)]),
-                (int(count), 0),
-            )
-            for log, k, count in zip(
-                *(v.ravel().tolist() for v in (logs, best, counts)), strict=True
-            )
-        ]
+        heaps = []
+        for log, k, count in zip(
+            logs[:, 0].tolist(), best[:, 0].tolist(), counts[:, 0], strict=True
+        ):
+            low, high = (-math.inf, edges[k]) if k < width else (edges[k], math.inf)
+            heaps.append(Heap(min(log, 0.0), k % width, low, high, (int(count), 0)))
+        return heaps
 
     def at_one_value(self, scores: Array) -> Heap:
         lines, n = np.sort(scores.T.astype(np.float32, order="C")), len(scores)

@@ -24,6 +24,11 @@ class Sample(NamedTuple):
     groups: Array | None = None
     strata: Array | None = None
 
+    @property
+    def labels(self) -> list[Any]:
+        """Those that a kept reference can spell."""
+        return [*self.table.spell.values()] if isinstance(self.table.spell, Labels) else []
+
     def rows(self, which: slice | Array) -> "Sample":
         groups, strata = (None if own is None else own[which] for own in self[1:])
         return Sample(self.table.rows(which), groups, strata)

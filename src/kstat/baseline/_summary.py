@@ -8,7 +8,7 @@ how many is measured once, on the reference.
 import functools
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -93,7 +93,7 @@ class Summary:
         reach = np.array([DETAIL_REACH * math.sqrt(DETAIL_ROWS / max(some.n_rows, 128))])
         for fine in fine_kernels(layout, lambda _: few, reach, some.n_rows) if views else ():
             self.kernels.append(KernelSummary(fine, some, single=True))
-        parts = [
+        parts: list[Any] = [
             [SHARES["joint"], SHARES["detail"]][: len(self.kernels)],
             views * SHARES["columns"] * features.column_shares,
             views * SHARES["relations"] * features.relations.shares if features.relations else [],
@@ -275,4 +275,4 @@ class Summary:
                 (weight, np.sign(found.z[0, feature]) * np.concatenate([e[:, k] for e in each]))
             )
         total = sum(weight * (own - own.mean()) / (own.std() or 1.0) for weight, own in parts)
-        return total / (np.std(total) or 1.0)
+        return np.divide(total, np.std(total) or 1.0)

@@ -2,6 +2,7 @@
 
 _arguments   the options
 _commands    which library calls answer each command
+_baseline    the same for a saved reference
 _report      the verdict as text or JSON
 _names       from the user's lists of names to columns
 _columns     whether a column means what it seems to, and the tables for the library
@@ -14,23 +15,30 @@ _cells       what a cell of text means
 
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import kstat
-from kstat.cli import _commands
+from kstat.cli import _baseline, _commands
 from kstat.cli._arguments import parse
 
 __all__ = ["main"]
 
 # Python exits with 1 on a crash, so that code cannot mean "rejected".
 FAILED, REJECTED, INTERRUPTED = 2, 3, 130
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "two-sample": _commands.two_sample,
+    "independence": _commands.independence,
+    "fit": _baseline.fit,
+    "test": _baseline.test,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, or those of the process, and return its exit code."""
     arguments = parse(argv)
-    run = _commands.two_sample if arguments.command == "two-sample" else _commands.independence
+    run = COMMANDS[getattr(arguments, "step", arguments.command)]
     try:
         with (
             tempfile.TemporaryDirectory(prefix="kstat-") as scratch,

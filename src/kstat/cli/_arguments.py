@@ -52,13 +52,18 @@ def _add_columns(parser: Any, name: str, help: str, required: bool = False) -> N
     )
 
 
-def _add_shared(parser: argparse.ArgumentParser) -> None:
+def _add_units(add: Any) -> None:
+    add("--groups", metavar="COLUMN", help="labels of rows that belong together, such as subjects")
+    add("--strata", metavar="COLUMN", help="labels within which rows are compared")
+    add("--threads", type=int, metavar="N", help="default: all that are available")
+
+
+def _add_choices(parser: argparse.ArgumentParser) -> None:
     _add_columns(parser, "--exclude", "columns to leave out")
     _add_columns(parser, "--categorical", "columns of codes, or of labels that look like numbers")
 
     add = parser.add_argument_group("the test").add_argument
     add("--seed", type=count, default=0, help="seed of the random draws (default: 0)")
-    add("--alpha", type=level, default=0.05, help="level of the verdict (default: 0.05)")
     add(
         "--nan-policy",
         choices=("omit", "keep", "raise"),
@@ -68,15 +73,18 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     add("--kernel", type=kernel, help=f"{', '.join(KERNELS)}; gaussian:2.5 sets a bandwidth")
     add("--method", default="auto", help="auto (default), exact, nystrom, block or linear")
     add("--null", default="auto", help="auto (default), permutation, spectral, ...")
-    add("--groups", metavar="COLUMN", help="labels of rows that belong together, such as subjects")
-    add("--strata", metavar="COLUMN", help="labels within which rows are compared")
-    add("--threads", type=int, metavar="N", help="default: all that are available")
+    _add_units(add)
 
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the output").add_argument
+    add("--alpha", type=level, default=0.05, help="level of the verdict (default: 0.05)")
     add("--json", action="store_true", help="print the result as JSON")
     add("--top", type=count, default=5, metavar="N", help="columns to list (default: 5)")
     add("--fail-on-reject", action="store_true", help="exit with 3 if p is at most alpha")
 
+
+def _add_text(parser: argparse.ArgumentParser) -> None:
     twice = "Given twice, each of the first four holds for A and then for B."
     add = parser.add_argument_group("text files", twice).add_argument
     add("--sep", action="append", type=separator, help="the separator, such as ';', tab or space")
@@ -102,7 +110,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="kstat", description="Kernel hypothesis tests on files.", epilog=EPILOG
     )
     parser.add_argument("--version", action="version", version=f"kstat {kstat.__version__}")
-    parser.set_defaults(second=None, by=None, paired=False)
+    parser.set_defaults(second=None, by=None, paired=False, fail_on_reject=False)
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, question: str, file: str) -> argparse.ArgumentParser:
@@ -117,13 +125,33 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--paired", action="store_true", help="row i of each sample is one subject"
     )
     _add_columns(samples, "--columns", "the columns to compare (default: all)")
-    _add_shared(samples)
 
     variables = command("independence", "Are some columns independent of others?", "FILE")
     _add_columns(variables, "--x", "the first variable", required=True)
     _add_columns(variables, "--y", "the second variable", required=True)
     _add_columns(variables, "--given", "what to condition on")
-    _add_shared(variables)
+
+    question = "Fit a reference once, then test windows against it."
+    steps = commands.add_parser("baseline", help=question, description=question).add_subparsers(
+        dest="step", required=True
+    )
+    fit = steps.add_parser("fit", help="summarise a reference in a file", epilog=EPILOG)
+    fit.add_argument("first", metavar="REFERENCE", help="a file with one row per observation")
+    fit.add_argument("saved", metavar="BASELINE", type=Path, help="the file to write")
+    _add_columns(fit, "--columns", "the columns to compare (default: all)")
+    fit.add_argument("--json", action="store_true", help="print the summary as JSON")
+    test = steps.add_parser("test", help="test a window against a baseline", epilog=EPILOG)
+    test.add_argument("saved", metavar="BASELINE", type=Path, help="what `baseline fit` wrote")
+    test.add_argument("first", metavar="WINDOW", help="a file with the reference's columns")
+    test.add_argument("--by", metavar="COLUMN", help="test each group or period in this column")
+    test.add_argument("--margin", type=float, help="reject only an effect size above this")
+    _add_units(test.add_argument)
+    for own in (samples, variables, fit):
+        _add_choices(own)
+    for own in (samples, variables, test):
+        _add_output(own)
+    for own in (samples, variables, fit, test):
+        _add_text(own)
 
     arguments, extra = parser.parse_known_args(argv)
     # argparse gives up on an optional B once it meets an option, as in: A --seed 1 B
@@ -132,7 +160,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"unrecognized arguments: {' '.join(extra)}")
     paths = [*filter(None, (arguments.first, arguments.second)), *late]
     if len(paths) != 1 + (arguments.command == "two-sample" and arguments.by is None):
-        parser.error("two-sample takes two files, or one and --by COLUMN; independence takes one")
+        parser.error("two-sample takes two files, or one and --by COLUMN; the others take one")
     if any(len(getattr(arguments, name) or ()) > len(paths) for name in PER_FILE):
         parser.error(f"pass each of --{', --'.join(PER_FILE)} once, or once for each file")
     if getattr(arguments, "given", None) and (arguments.groups or arguments.strata):

@@ -154,7 +154,7 @@ class Columns:
                 self.kinds[name] = "vectors"
             else:
                 self.kinds[name] = "numeric"
-                if options.command == "two-sample" and _counts_up(parts):
+                if options.command != "independence" and _counts_up(parts):
                     self.notes.append(
                         f"{name} counts up like a row number, which alone can make samples differ; "
                         f"{option('--exclude', name)} leaves it out"

@@ -56,7 +56,7 @@ def _split(by: Column) -> dict[str, Array]:
     return {labels[k]: rows[k] for k in sorted(kept, key=lambda k: labels[k].casefold())}
 
 
-def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, int]:
+def roles_of(names: Names, arguments: argparse.Namespace) -> dict[str, int]:
     """The position of the column that each of --by, --groups and --strata names."""
     roles: dict[str, int] = {}
     for role in ("by", "groups", "strata"):
@@ -69,7 +69,7 @@ def _roles(names: Names, arguments: argparse.Namespace) -> dict[str, int]:
     return roles
 
 
-def _unit_labels(column: Column, table: Table) -> Array:
+def unit_labels(column: Column, table: Table) -> Array:
     """A row that is empty in the tested `table` too is omitted, so any label will do for it."""
     missing = np.isnan(column.values)
     if column.file.options.nan_policy == "omit":
@@ -79,10 +79,12 @@ def _unit_labels(column: Column, table: Table) -> Array:
     return np.nan_to_num(column.values, nan=-1)
 
 
-def _compared(files: Sequence[File], arguments: argparse.Namespace) -> tuple[Columns, list[str]]:
+def compared_columns(
+    files: Sequence[File], arguments: argparse.Namespace
+) -> tuple[Columns, list[str]]:
     """The columns of the samples, and the roles of the last ones."""
     finders, chosen = [Names(file) for file in files], []
-    roles = [_roles(names, arguments) for names in finders]
+    roles = [roles_of(names, arguments) for names in finders]
     for names, own, excluded in zip(
         finders, roles, in_either(finders, arguments.exclude), strict=True
     ):
@@ -102,14 +104,12 @@ def _compared(files: Sequence[File], arguments: argparse.Namespace) -> tuple[Col
 
 
 def two_sample(files: Sequence[File], arguments: argparse.Namespace) -> Report:
-    (columns, roles), (choices, screening) = _compared(files, arguments), _choices(arguments)
+    (columns, roles), (choices, screening) = compared_columns(files, arguments), _choices(arguments)
     names = list(columns.parts)
     named = {role: names.pop() for role in reversed(roles)}
     tables = [columns.table(names, str(file.path), k) for k, file in enumerate(files)]
     samples, by = tables, named.pop("by", None)
-    whole = {
-        role: [*map(_unit_labels, columns.parts[name], tables)] for role, name in named.items()
-    }
+    whole = {role: [*map(unit_labels, columns.parts[name], tables)] for role, name in named.items()}
     units: dict[str, Any] = whole | {"paired": arguments.paired}
     if by is not None:
         parts = _split(columns.parts[by][0])
@@ -132,7 +132,7 @@ def two_sample(files: Sequence[File], arguments: argparse.Namespace) -> Report:
 
 def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report:
     names, (choices, screening) = Names(files[0]), _choices(arguments)
-    roles, marked = _roles(names, arguments), names.choose(arguments.categorical)
+    roles, marked = roles_of(names, arguments), names.choose(arguments.categorical)
     excluded = {*names.choose(arguments.exclude), *roles.values()}
     variables: dict[str, list[str]] = {}
     used: list[int] = []
@@ -151,7 +151,7 @@ def independence(files: Sequence[File], arguments: argparse.Namespace) -> Report
     if arguments.given:  # the alignment and the screen would mislead, as they ignore what is given
         return Report(arguments, columns, variables, kstat.conditional_test(*tables, **choices))
     units: dict[str, Any] = {
-        role: _unit_labels(columns.parts[names.file.names[k]][0], tables[0])
+        role: unit_labels(columns.parts[names.file.names[k]][0], tables[0])
         for role, k in roles.items()
     }
     result, screen = kstat.hsic_test(*tables, **choices | units), None

@@ -57,7 +57,7 @@ class File(abc.ABC):
         """The columns at these positions."""
 
     @abc.abstractmethod
-    def cells(self, position: int) -> Array:
+    def cells(self, position: int, longest: int = 80) -> Array:
         """A column as the file has it."""
 
     def place(self, row: int) -> str:
@@ -89,7 +89,7 @@ class NpyFile(File):
         finite = np.isfinite(np.einsum("ij->j", self.array)) if most else [False] * len(self.names)
         return [Column(self, k, self.array[:, k], known_finite=finite[k]) for k in readings]
 
-    def cells(self, position: int) -> Array:
+    def cells(self, position: int, longest: int = 80) -> Array:
         return self.array[:, position]
 
     def matrix(self, positions: list[int]) -> Array:

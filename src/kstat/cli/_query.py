@@ -82,8 +82,8 @@ class QueriedFile(File):
                 raise KeyboardInterrupt from None
             raise
 
-    def cells(self, position: int) -> Array:
-        cell = f"left(coalesce(#{position + 1}::VARCHAR, ''), 80)"
+    def cells(self, position: int, longest: int = 80) -> Array:
+        cell = f"left(coalesce(#{position + 1}::VARCHAR, ''), {longest})"
         return self.arrays(f"SELECT {cell} FROM {self.source}")[0]
 
     def read_text(self, readings: Mapping[int, Reading]) -> list[Column]:

@@ -13,6 +13,12 @@ from kstat.screen import ScreenResult
 CONFIDENCE = 0.95
 
 
+def as_json(facts: dict[str, Any]) -> str:
+    """JSON has no NaN or infinity."""
+    text = json.dumps(facts | {"version": kstat.__version__})
+    return json.dumps(json.loads(text, parse_constant=lambda _: None))
+
+
 def _show_pvalue(pvalue: float) -> str:
     return "< 1e-300" if pvalue < 1e-300 else f"{pvalue:.3g}"
 
@@ -34,6 +40,10 @@ class Report(NamedTuple):
     def _interval(self) -> list[float] | None:
         known = self.result.standard_error is not None
         return list(self.result.confidence_interval(CONFIDENCE)) if known else None
+
+    def _effect_interval(self) -> list[float] | None:
+        known = self.result.standard_error is not None and self.result.effect_size is not None
+        return list(self.result.effect_interval(CONFIDENCE)) if known else None
 
     def _of_kind(self, kind: str) -> list[str]:
         return [n for own in self.variables.values() for n in own if self.columns.kinds[n] == kind]
@@ -79,6 +89,7 @@ class Report(NamedTuple):
             **self.result.to_dict(),
             "n_omitted": self._n_omitted(),
             "confidence_interval": self._interval(),
+            "effect_interval": self._effect_interval(),
             "alignment": self.alignment,
             **self.variables,
             "categorical": self._of_kind("categorical"),
@@ -87,16 +98,15 @@ class Report(NamedTuple):
             "missing": self.columns.missing,
             "screen": self._ranked(None),
             "notes": self._notes(),
-            "version": kstat.__version__,
         }
         del facts["null_distribution"]
-        # JSON has no NaN or infinity.
-        return json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))
+        return as_json(facts)
 
     def _verdict(self) -> str:
         if self.samples:
             names = " and ".join(self.samples) if len(self.samples) == 2 else listed(self.samples)
-            claim = f"{names} differ"
+            margin = self.result.details.get("margin")
+            claim = f"{names} differ" + (f" by more than {margin:g}" if margin else "")
         else:
             x, y, *given = (listed(names, 3) for names in self.variables.values())
             verb = "depends" if len(self.variables["y"]) == 1 else "depend"
@@ -113,6 +123,10 @@ class Report(NamedTuple):
             facts["effect"] += f", {CONFIDENCE:.0%} interval {interval[0]:.3g} to {interval[1]:.3g}"
         if self.alignment is not None:
             facts["effect"] += f", alignment {self.alignment:.3f}"
+        if result.effect_size is not None:
+            facts["size"] = f"{result.effect_size:.2f} standard deviations"
+            if limits := self._effect_interval():
+                facts["size"] += f", {CONFIDENCE:.0%} interval {limits[0]:.2f} to {limits[1]:.2f}"
         facts["rows"] = " + ".join(f"{size:,}" for size in result.sample_sizes)
         if n_omitted := self._n_omitted():
             facts["rows"] += f", after omitting {n_omitted:,} with a missing cell"
@@ -138,4 +152,6 @@ class Report(NamedTuple):
         facts = [*self._facts().items(), *(("found", one.text) for one in found)]
         facts += [("note", note) for note in self._notes()]
         lines = [self._verdict(), *(f"  {label:<8} {fact}" for label, fact in facts)]
-        return "\n".join(lines if self.screen is None else lines + self._table())
+        return "\n".join(
+            lines if self.screen is None or not self.arguments.top else lines + self._table()
+        )
