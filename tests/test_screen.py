@@ -12,8 +12,7 @@ import kstat
 from kstat import reference, screen
 from kstat._statistics.spectrum import Spectrum
 from kstat.kernels import Auto, Delta, Distance, Gaussian, Linear
-from kstat.nulls._tail import chi2_log_tail
-from kstat.screen._pairs import log_tail
+from kstat.nulls._tail import chi2_log_tail, spectra_log_tail
 
 
 def table(g, n, shift=0.0, holes=0.0):
@@ -92,9 +91,9 @@ def test_the_tail_matches_the_whole_spectrum():
     for weights in [np.ones(1), np.ones(30), decay, np.outer(decay, decay).ravel()]:
         weights = weights / np.linalg.norm(weights)
         expected = [chi2_log_tail(Spectrum(weights, np.ones(len(weights))), one) for one in z]
-        actual = log_tail(z, weights[0], (weights**3).sum())
+        actual = spectra_log_tail(z, weights[0], (weights**3).sum())
         np.testing.assert_allclose(actual, expected, rtol=0.01, atol=0.1)
-    assert log_tail(np.array([-5.0]), 1.0, 1.0) == 0
+    assert spectra_log_tail(np.array([-5.0]), 1.0, 1.0) == 0
 
 
 @pytest.mark.parametrize(("n", "a", "b"), [(1000, 10, 10), (1000, 3, 200), (5000, 100, 100)])
