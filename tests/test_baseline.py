@@ -129,7 +129,29 @@ def test_groups_match_single_tests(g, baseline):
     assert np.isnan(found.pvalue[3])
     assert "price" in found.significant(0.001).finding.item()
     assert found.to_frame().shape == (4, 8)
-    assert len(kstat.plot.groups(found).images) == 1
+    assert len(kstat.plot.groups(found).child_axes[1].images) == 1
+
+
+@pytest.mark.parametrize("labels", [[1.0, 2.0, np.nan], ["a", "b", None]])
+def test_a_group_whose_rows_are_all_omitted_is_listed(g, labels):
+    x, y = g.normal(size=(2, 90))
+    y[:30] = y[60:] = np.nan
+    found = Baseline(x, nan_policy="omit").test_groups(y, by=np.repeat(labels, 30))
+    assert (found.group.tolist(), found.n_rows.tolist()) == (labels[:2], [0, 30])
+    assert np.isnan(found.pvalue).tolist() == [True, False]
+    with pytest.raises(ValueError, match="count"):
+        found.top(-1)
+
+
+def test_periods_keep_their_local_time_unless_two_share_it(g):
+    x = pd.DataFrame({"x": g.normal(size=40)})
+
+    def periods(start, step):
+        times = pd.date_range(start, periods=2, freq=step, tz="UTC").tz_convert("Europe/Paris")
+        return [*map(str, Baseline(x).test_groups(x.assign(t=times.repeat(20)), by="t").group)]
+
+    assert periods("2026-02-28 23:00", "D") == ["2026-03-01", "2026-03-02"]
+    assert len(periods("2026-10-25 00:00", "h")) == 2  # the clocks go back
 
 
 def test_the_reference_may_hold_the_column_of_labels(g):

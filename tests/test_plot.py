@@ -184,3 +184,17 @@ def test_findings_are_bars_as_long_as_their_evidence(g, ax):
     widths = [bar.get_width() for bar in ax.patches]
     assert widths == pytest.approx([-np.log10(one.pvalue) for one in shown])
     assert plot.findings(kstat.mmd_test(x, x, rng=0), ax=ax).get_title().endswith("no findings")
+
+
+@pytest.mark.parametrize("columns", [1, 15])
+def test_the_groups_and_their_columns_fit_in_the_figure(g, columns):
+    x, y = g.normal(size=(2, 1000, columns))
+    found = kstat.Baseline(x).test_groups(y, by=np.arange(1000) // 100)
+    ax = plot.groups(found)
+    ax.figure.draw_without_rendering()
+    pyplot.close(ax.figure)
+    for part in ax.child_axes:
+        assert ax.figure.bbox.padded(1).count_contains(part.get_tightbbox().corners()) == 4
+    above, below, _ = ax.child_axes
+    np.testing.assert_array_equal(above.collections[1].get_offsets()[:, 1], found.effect_size)
+    np.testing.assert_array_equal(below.images[0].get_array(), found.column_effects.T)

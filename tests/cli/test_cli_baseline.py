@@ -52,6 +52,30 @@ def test_by(frames, run, capsys, labels):
     assert capsys.readouterr().out.startswith("Rejected: 1 of 2 groups")
 
 
+@pytest.mark.parametrize(
+    "labels", [["-1", "2.5", "10"], ["week 2", "week 10", "week 11"], ["2", "10", "(missing)"]]
+)
+def test_periods_come_in_their_order(frames, run, labels):
+    days = np.resize([label.replace("(missing)", "") for label in labels[::-1]], 80)
+    frames[1].assign(day=days).to_csv("days.csv", index=False)
+    run("baseline", "fit", "a.csv", "b.kstat")
+    groups = run("baseline", "test", "b.kstat", "days.csv", "--by", "day")["groups"]
+    assert [row["group"] for row in groups] == labels
+
+
+def test_an_outage_is_shown_and_named(frames, run, error, capsys):
+    run("baseline", "fit", "a.csv", "b.kstat")
+    days = frames[1].assign(day=np.repeat([1, 2], 40))
+    days.assign(height=days.height.where(days.day == 2)).to_csv("days.csv", index=False)
+    printed = run("baseline", "test", "b.kstat", "days.csv", "--by", "day")
+    assert (printed["groups"][0]["n_rows"], printed["groups"][0]["pvalue"]) == (0, None)
+    assert any("column 'height'" in note for note in printed["notes"])
+    main(["baseline", "test", "b.kstat", "days.csv", "--by", "day", "--margin", "0.2"])
+    assert "by more than 0.2" in capsys.readouterr().out
+    days.assign(height=np.nan).to_csv("days.csv", index=False)
+    assert "`baseline fit` takes --exclude" in error("baseline", "test", "b.kstat", "days.csv")
+
+
 def test_arrays_and_groups(g, frames, run):
     np.save("x.npy", g.normal(size=(50, 3)))
     run("baseline", "fit", "x.npy", "x.kstat")

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from kstat._data import Passed
+from kstat._data.cells import is_missing
 from kstat._data.labels import kept_labels
+from kstat._engine import to_host
 from kstat._result import TestResult
 from kstat._result_table import SHOWN_ROWS, ResultTable
-from kstat._utils import Array
+from kstat._utils import Array, check_count
 from kstat._views.samples import WHOLE_VIEWS
 
 
@@ -19,7 +21,8 @@ from kstat._views.samples import WHOLE_VIEWS
 class GroupResult(ResultTable):
     """A table with a row for each group or period, in the order of their labels.
 
-    Each field down to `finding` is an array with one entry per group. A group of one row has NaN.
+    Each field down to `finding` is an array with one entry per group. A group has NaN if it is
+    left with one row or none.
 
     Attributes
     ----------
@@ -61,6 +64,7 @@ class GroupResult(ResultTable):
 
     def top(self, count: int | None = None) -> "GroupResult":
         """The `count` strongest groups, or all: by p-value, and then by effect."""
+        count = None if count is None else check_count("count", count, 0)
         return self._rows(np.lexsort((-self.effect_size, self.pvalue))[:count])
 
     def significant(self, fdr: float = 0.05) -> "GroupResult":
@@ -88,13 +92,26 @@ def take_labels(frame: Any, **given: Any) -> tuple[Any, dict[str, Any]]:
             raise ValueError(
                 f"{role}={name!r} names no column: {known}. Pass a name, or a label for each row"
             )
-    labels = {role: table.get_column(name).to_numpy() for role, name in named.items()}
+    columns = {role: table.get_column(name) for role, name in named.items()}
+    if "by" in columns and getattr(columns["by"].dtype, "time_zone", None):
+        local = columns["by"].dt.replace_time_zone(None)  # NumPy would show them in UTC
+        if local.n_unique() == columns["by"].n_unique():
+            columns["by"] = local
+    labels = {role: column.to_numpy() for role, column in columns.items()}
     return table.drop([*{*named.values()}]).to_native(), given | labels
 
 
 def split(by: Any, passed: Passed) -> tuple[Array, Array, Array]:
-    """The labels in order, the rows group by group, and the groups' sizes."""
+    """The labels in order, the rows group by group, and the groups' sizes.
+
+    A group whose rows were all omitted stays, so that an outage does not pass unseen.
+    """
     labels = kept_labels(by, "by", passed)
+    n_kept = len(labels)
+    if passed.omitted is not None:
+        lost = np.ma.asarray(by).ravel()[to_host(passed.omitted)].compressed()
+        lost = lost[[not is_missing(one) for one in lost] if lost.dtype == object else lost == lost]
+        labels = np.concatenate([labels, lost.astype(labels.dtype)])
     if labels.dtype == object:  # which sorts too slowly, and may be of several types
         places: dict[Any, int] = {}
         of_row = np.array([places.setdefault(label, len(places)) for label in labels.tolist()])
@@ -106,7 +123,8 @@ def split(by: Any, passed: Passed) -> tuple[Array, Array, Array]:
     if groups.dtype.kind == "M":  # nanoseconds would be listed as integers
         days = groups.astype("datetime64[D]")
         groups = days if (days == groups).all() else groups.astype("datetime64[us]")
-    return groups, np.argsort(of_row, kind="stable"), np.bincount(of_row)
+    of_row = of_row[:n_kept]
+    return groups, np.argsort(of_row, kind="stable"), np.bincount(of_row, minlength=len(groups))
 
 
 def row_of(result: TestResult) -> tuple[list[float], str]:

@@ -1,6 +1,8 @@
 """`kstat baseline fit` and `kstat baseline test`."""
 
 import argparse
+import dataclasses
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +21,7 @@ from kstat.cli._names import Names
 from kstat.cli._report import Report, as_json
 
 WHOLE_CELL = 2**30
+UNLABELLED = "(missing)"
 
 
 class Facts(NamedTuple):
@@ -133,12 +136,22 @@ def _window(
     return columns, {role: file.names[k] for role, k in roles.items()}
 
 
-def _periods(column: Column) -> Array:
-    """Whole numbers sort as numbers. Rows without a label are a group too."""
-    labels = ["(missing)" if label is None else label for label in _labels(column)]
+def _natural(text: str) -> tuple[bool, float, list[Any]]:
+    """Numbers by value, then words with "week 2" before "week 10", then the missing."""
+    parts = [float(one) if k % 2 else one for k, one in enumerate(re.split(r"(\d+)", text))]
+    value = float(text) if re.fullmatch(r"-?\d+(\.\d+)?", text) else np.inf
+    return text == UNLABELLED, value, parts
+
+
+def _periods(column: Column) -> tuple[Array, Array]:
+    """The labels in order, and each row's place among them. Rows without one are a group too."""
+    labels = [UNLABELLED if label is None else label for label in _labels(column)]
     texts = {one: f"{one:.15g}" if isinstance(one, float) else one for one in {*labels}}
-    whole = all(text.isdecimal() and str(int(text)) == text for text in texts.values())
-    return np.array([int(texts[one]) if whole else texts[one] for one in labels], object)
+    order = sorted(sorted({*texts.values()}), key=_natural)
+    places = {text: k for k, text in enumerate(order)}
+    whole = all(text.isdecimal() and str(int(text)) == text for text in order)
+    shown = np.array([int(text) if whole else text for text in order], object)
+    return shown, np.array([places[texts[one]] for one in labels])
 
 
 def test(files: Sequence[File], arguments: argparse.Namespace) -> Report | Facts:
@@ -146,9 +159,17 @@ def test(files: Sequence[File], arguments: argparse.Namespace) -> Report | Facts
     reference = baseline._kept.table
     arguments.nan_policy = files[0].options.nan_policy = baseline._choices.nan_policy
     arguments.seed, arguments.command = None, "baseline test"
-    columns, named = _window(files[0], reference, arguments)
+    try:
+        columns, named = _window(files[0], reference, arguments)
+    except ValueError as error:
+        if fixed := re.findall("--(?:exclude|categorical|nan-policy)", str(error)):
+            raise ValueError(f"{error} (`baseline fit` takes {' and '.join(fixed)})") from error
+        raise
     names = [name for name in columns.parts if name not in named.values()]
-    table = _table(columns, names, "window", baseline._kept.labels)._replace(names=None)
+    table = _table(columns, names, "window", baseline._kept.labels)
+    table = table._replace(
+        names=reference.names if table.n_columns == reference.n_columns else None
+    )
     by, samples = named.pop("by", None), [str(arguments.saved), str(files[0].path)]
     options = {"margin": arguments.margin, **_units(columns, named, table)}
     if by is None:
@@ -156,7 +177,10 @@ def test(files: Sequence[File], arguments: argparse.Namespace) -> Report | Facts
         return Report(
             arguments, columns, {"columns": names}, result, result.columns, samples=samples
         )
-    found = baseline.test_groups(table, by=_periods(columns.parts[by][0]), **options)
+    periods, places = _periods(columns.parts[by][0])
+    found = baseline.test_groups(table, by=places, **options)
+    found = dataclasses.replace(found, group=periods[found.group])
+    found = found._rows(np.flatnonzero((found.n_rows > 0) | (found.group != UNLABELLED)))
     fields, significant = found.to_dict(), found.significant(arguments.alpha)
     fields["column_effects"] = found.column_effects.tolist()
     facts = {
@@ -175,9 +199,10 @@ def test(files: Sequence[File], arguments: argparse.Namespace) -> Report | Facts
         "notes": [*columns.notes, *found.notes],
     }
     opening = "Rejected" if len(significant) else "Not rejected"
+    beyond = f" by more than {arguments.margin:g}" if arguments.margin else ""
     verdict = (
-        f"{opening}: {len(significant):,} of {len(found):,} groups differ from {samples[0]} "
-        f"(false discovery rate {arguments.alpha:g})"
+        f"{opening}: {len(significant):,} of {len(found):,} groups differ from {samples[0]}"
+        f"{beyond} (false discovery rate {arguments.alpha:g})"
     )
     shown = found if len(found) <= 50 else found.top(max(arguments.top, 10))
     return Facts(facts, [verdict, *shown._lines(())], bool(len(significant)))

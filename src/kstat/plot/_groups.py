@@ -28,7 +28,7 @@ def groups(
     top
         The most columns in the heat map. Those with the largest effects are kept.
     ax
-        The axes of the heat map. The effects go in `ax.child_axes[0]`, above it.
+        The space to fill. Its `child_axes` are the effects, the heat map and the colour bar.
 
     Examples
     --------
@@ -45,19 +45,21 @@ def groups(
         np.argsort(-effects.max(axis=0, initial=0), kind="stable")[: check_count("top", top, 1)]
     )
     height = 0.2 * max(len(shown), 4)
-    ax = axes(ax, 3.2 + height)
+    ax, share = axes(ax, 3.2 + height), height / (height + 2.0)
+    ax.set_axis_off()
+    above = ax.inset_axes((0, share + 0.04, 0.9, 0.96 - share))
+    below = ax.inset_axes((0, 0, 0.9, share), sharex=above)
     if effects.size:
-        image = ax.imshow(
+        image = below.imshow(
             result.column_effects[:, shown].T, "Reds", aspect="auto", interpolation="nearest"
         )
         image.set_clim(0, np.clip(effects.max(), 0.5, 3))
-        ax.figure.colorbar(image, ax=ax, label="effect size")
+        ax.figure.colorbar(image, ax.inset_axes((0.93, 0, 0.03, share)), label="effect size")
     names, ticks = [str(result.columns[k]) for k in shown], spaced(len(result), LABELLED_GROUPS)
-    ax.set_yticks(range(len(shown)), names, fontsize="small", parse_math=False)
+    below.set_yticks(range(len(shown)), names, fontsize="small", parse_math=False)
     labels = [str(label) for label in result.group[ticks]]
-    ax.set_xticks(ticks, labels, rotation=30, ha="right", fontsize="small", parse_math=False)
+    below.set_xticks(ticks, labels, rotation=30, ha="right", fontsize="small", parse_math=False)
 
-    above = ax.inset_axes((0, 1.05, 1, 1.8 / height), sharex=ax)
     colours = np.where(result.adjusted_pvalue <= fdr, RED, GREY)
     above.vlines(places, result.effect_low, result.effect_high, colours.tolist(), linewidth=1)
     above.scatter(places, result.effect_size, 14, colours)
