@@ -33,6 +33,7 @@ nav:
       - views.md
       - adaptive.md
       - screening.md
+      - baseline.md
       - conditional.md
       - joint.md
       - streams.md
