@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-ENGINE = $(wildcard kstat_ext/* src/kstat/capi.p*) setup.py pyproject.toml
+ENGINE = $(wildcard kstat_ext/* src/kstat/capi.p*) src/kstat/_engine/gpu/formulas.py setup.py pyproject.toml
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint bench calibrate packaging sanitize docs clean
@@ -10,10 +10,10 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 # The workers share the cores, so idle threads must not spin.
-test: $(VENV)/installed $(VENV)/group-test
+test: $(VENV)/installed $(VENV)/group-test $(VENV)/group-torch
 	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 $(ARGS)
 
-lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
+lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-torch $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint kstat_ext/*.p[xy][dx] src/kstat/*.p[xy][dx]
@@ -21,7 +21,7 @@ lint: $(VENV)/installed $(VENV)/group-test $(VENV)/group-lint
 	$(BIN)/lint-imports
 
 # These two variables hold NumPy to slower code on some machines, which would flatter the ratios.
-bench: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
+bench: $(VENV)/installed $(VENV)/group-test $(VENV)/group-torch $(VENV)/group-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m pytest benchmarks $(ARGS)
 
 calibrate: $(VENV)/installed $(VENV)/group-test

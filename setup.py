@@ -3,6 +3,7 @@
 KSTAT_OPENMP=0 builds without OpenMP; otherwise it is used where the compiler has it.
 """
 
+import ast
 import functools
 import os
 import re
@@ -18,6 +19,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
 
 SOURCE = Path("kstat_ext")
+FORMULAS = Path("src/kstat/_engine/gpu/formulas.py")
 STAGED = Path("build/cython")
 PACKAGE = STAGED / "kstat/_ext"
 
@@ -53,7 +55,9 @@ DIRECTIVES = {
 
 def instruction_sets(platform: str) -> dict[str, list[str]]:
     """The flags of each one that a platform, as sysconfig names it, may have."""
-    if platform.endswith("universal2"):  # whose ARM half gets the baseline under each name
+    if "KSTAT_ONE_LANE" in os.environ.get("CFLAGS", ""):
+        wider = {}
+    elif platform.endswith("universal2"):  # whose ARM half gets the baseline under each name
         wider = {
             name: [part for flag in flags for part in ("-Xarch_x86_64", flag)]
             for name, flags in X86.items()
@@ -75,10 +79,30 @@ def find_clang_cl(cl: str) -> str | None:
     return shutil.which("clang-cl") or shutil.which("clang-cl", path=os.pathsep.join(beside))
 
 
-def stage(source: Path, target: Path) -> Path:
+class Splat(ast.NodeTransformer):
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        return ast.Call(ast.Name("splat"), [node], [])
+
+
+def formulas_in_cython() -> str:
+    """The formulas are written once, in the Python that Triton reads."""
+    _, imports, *functions = ast.parse(FORMULAS.read_text("utf-8")).body
+    primitives = [alias.name for alias in imports.names if alias.name.startswith("v")]
+    lines = [f"from .simd cimport splat, {', '.join(primitives)}"]
+    for function in functions:
+        arguments = ", ".join(f"vec {argument.arg}" for argument in function.args.args)
+        lines.append(f"cdef inline vec {function.name}({arguments}) noexcept nogil:")
+        for line in function.body[bool(ast.get_docstring(function)) :]:
+            declared = "cdef vec " * isinstance(line, ast.Assign)
+            lines.append(f"    {declared}{ast.unparse(Splat().visit(line))}")
+    return "\n".join(lines) + "\n"
+
+
+def stage(source: Path | str, target: Path) -> Path:
     """Cython finds relative imports by folder, so the sources are copied into their package."""
-    if not target.exists() or target.read_bytes() != source.read_bytes():
-        shutil.copyfile(source, target)
+    text = source if isinstance(source, str) else source.read_text("utf-8")
+    if not target.exists() or target.read_text("utf-8") != text:
+        target.write_text(text, "utf-8")
     return target
 
 
@@ -102,6 +126,7 @@ def extensions() -> list[Extension]:
         for source in sorted(origin.glob("*.p[xy][dx]"))
         if source.stem not in VECTORISED
     ]
+    stage(formulas_in_cython(), PACKAGE / "formulas.pxd")
     found = [extension(source) for source in staged if source.suffix == ".pyx"]
     precisions = {"_float64": [], "_float32": ["-DKSTAT_SINGLE"]}
     for instruction_set, flags in instruction_sets(sysconfig.get_platform()).items():

@@ -8,7 +8,8 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.stdint cimport int64_t
 
 from .plan cimport (
-    ADD, GIVEN, MULTIPLY, OFFSET, PROFILE, Integers, Item, Moment, Operation, Reduction, Stages, Step,
+    ADD, DERIVE, GIVEN, MULTIPLY, OFFSET, PROFILE, REPLACE, SEED,
+    Integers, Item, Moment, Operation, Pull, Reduction, Stages, Step,
 )
 from .walk cimport Region, Walk, end_walk, next_slab, run_slab, size_items, start_walk
 
@@ -24,11 +25,11 @@ cdef class Pass:
 
     def __init__(
         self, stages, steps, rows, columns, int reduction, regions, out,
-        row_groups=None, column_groups=None, moments=(), integers=None,
+        row_groups=None, column_groups=None, moments=(), integers=None, pull=None,
     ):
         self.steps = <Step*>PyMem_Calloc(len(steps), sizeof(Step))
         self.moments = <Moment*>PyMem_Calloc(len(moments) + 1, sizeof(Moment))
-        self.buffers = <Py_buffer*>PyMem_Calloc(3 * len(steps) + len(moments) + 4, sizeof(Py_buffer))
+        self.buffers = <Py_buffer*>PyMem_Calloc(3 * len(steps) + len(moments) + 7, sizeof(Py_buffer))
         if self.steps == NULL or self.moments == NULL or self.buffers == NULL:
             raise MemoryError
         self.walk.stages = <Stages*>PyCapsule_GetPointer(stages, b"kstat.stages")
@@ -42,6 +43,8 @@ cdef class Pass:
             self.walk.plan.column_groups = <int64_t*>self.hold(column_groups, PyBUF_C_CONTIGUOUS).buf
         self.read_steps(steps, rows, columns, integers)
         self.read_moments(moments)
+        if pull is not None:
+            self.read_pull(pull[0], pull[1], pull[2], pull[3])
         size_items(&self.walk)
 
     def __dealloc__(self):
@@ -74,7 +77,10 @@ cdef class Pass:
                 if view.itemsize == 1:
                     step.integers = <Integers*>PyCapsule_GetPointer(integers, b"kstat.integers")
             source += step.operation <= GIVEN
-            height += -1 if step.operation in (ADD, MULTIPLY) else step.operation != PROFILE
+            if step.operation in (ADD, MULTIPLY, REPLACE):
+                height -= 1
+            elif step.operation not in (PROFILE, DERIVE):
+                height += 1 + (step.operation == SEED)
             self.walk.plan.depth = max(self.walk.plan.depth, height)
             step += 1
         self.walk.plan.steps, self.walk.plan.n_steps = self.steps, len(steps)
@@ -91,6 +97,14 @@ cdef class Pass:
                 moment.weights = <double*>self.hold(weights, PyBUF_C_CONTIGUOUS).buf
             moment += 1
         self.walk.plan.moments, self.walk.plan.n_moments = self.moments, len(moments)
+        return 0
+
+    cdef int read_pull(self, vectors, bint signs, factors, out) except -1:
+        cdef Py_buffer* view = self.hold(vectors, PyBUF_C_CONTIGUOUS)
+        self.walk.plan.pull = Pull(
+            view.buf, self.hold(out, PyBUF_C_CONTIGUOUS).buf, view.shape[1], view.itemsize, signs
+        )
+        self.walk.factors = <double*>self.hold(factors, PyBUF_C_CONTIGUOUS).buf
         return 0
 
     @property

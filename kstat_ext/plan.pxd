@@ -12,8 +12,11 @@ cdef enum Operation:
     GIVEN      # push values that the caller computed for this item
     COPY       # push the tile `index` places below the top
     PROFILE    # apply formula `index` to the top
-    ADD
-    MULTIPLY
+    ADD        # pop, and add that to the tile `index` places below the new top
+    MULTIPLY   # likewise
+    REPLACE    # likewise
+    SEED       # push the slope a, and then a times the tile that was `index` places below the top
+    DERIVE     # as PROFILE, and multiply the tile below by the formula's slope
 
 
 # Points whose features are bytes, as a build of integers.pyx has laid them out.
@@ -60,6 +63,14 @@ cdef struct Moment:
     const double* weights   # one per row, or NULL
 
 
+# Beside MOMENTS: out[j] sums the last output times vectors[i] over the rows i, and out[i] likewise.
+cdef struct Pull:
+    const void* vectors     # reals, [point, width]; NULL for no pull
+    void* out
+    Py_ssize_t width, itemsize
+    bint signs              # of vectors[j] - vectors[i], in place of vectors[i]
+
+
 cdef struct Plan:
     const Step* steps
     int n_steps, n_outputs, depth
@@ -69,6 +80,7 @@ cdef struct Plan:
     const int64_t* column_groups
     const Moment* moments
     int n_moments
+    Pull pull
     double* out
     Py_ssize_t max_columns        # of any item
 
@@ -77,6 +89,7 @@ cdef struct Plan:
 cdef struct Item:
     Py_ssize_t row_start, row_stop, column_start, column_stop
     bint upper
+    double factor                 # of its sums
     double* part                  # private, zeroed sums, which the walk adds up in item order
 
 
@@ -88,6 +101,13 @@ cdef struct Stages:
 
 cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t step) noexcept nogil:
     return (n + step - 1) // step * step
+
+
+cdef inline void* pull_part(const Plan* plan, const Item* item) noexcept nogil:
+    """It follows the moments: a vector for each of the item's columns, then for each row."""
+    return item.part + plan.n_moments * (
+        item.row_stop - item.row_start + item.column_stop - item.column_start
+    )
 
 
 cdef inline Py_ssize_t groups_in(

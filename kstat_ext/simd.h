@@ -79,6 +79,7 @@ VECTOR_FUNCTION vec vmin(vec a, vec b) { return BY_PRECISION(_mm256_min_pd, _mm2
 VECTOR_FUNCTION vec vmin(vec a, vec b) { return pick(MASK(a < b), a, b); }
 #endif
 VECTOR_FUNCTION vec vdiffer(vec a, vec b) { return from_bits(MASK(a != b) & to_bits(splat(1))); }
+VECTOR_FUNCTION vec vsign(vec x) { return from_bits(to_bits(vdiffer(x, splat(0))) | (to_bits(x) ^ to_bits(vabs(x)))); }
 
 VECTOR_FUNCTION vec horner(vec x, const double *highest_first, int count) {
     vec p = splat((real)highest_first[0]);
@@ -163,9 +164,12 @@ VECTOR_FUNCTION vec vsqrt(vec x) {
 #endif
 }
 
-VECTOR_FUNCTION vec vpower(vec x, real degree) {
+/* All lanes of `degrees` are one whole number. */
+VECTOR_FUNCTION vec vpower(vec x, vec degrees) {
+    real degree;
+    memcpy(&degree, &degrees, sizeof degree);
     vec product = x * x;
-    if (degree < 4) return degree == 1 ? x : degree == 2 ? product : product * x;
+    if (degree < 4) return degree == 2 ? product : degree == 3 ? product * x : degree == 1 ? x : splat(1);
     for (int i = 2; i < (int)degree; i++) product = product * x;
     return product;
 }

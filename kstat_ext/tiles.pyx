@@ -8,14 +8,15 @@ from libc.string cimport memcpy, memset
 from .byte_distances cimport ByteWorkspace, carve_bytes, fill_from_bytes
 from .distances cimport Workspace, carve_workspace, fill_distances, fill_pairs, split_scale
 from .plan cimport (
-    ADD, COPY, GIVEN, GROUPS, MATRIX, MOMENTS, MULTIPLY, PAIRED, PROFILE,
+    ADD, COPY, DERIVE, GIVEN, GROUPS, MATRIX, MOMENTS, MULTIPLY, PAIRED, PROFILE, REPLACE, SEED,
     Item, Plan, Stages, Step, round_up,
 )
 from .profiles cimport apply_profile
+from .pulls cimport add_pulls
 from .reductions cimport (
     Sums, add_groups, add_moments, carve_sums, close_groups, close_moments, start_sums, write_matrix,
 )
-from .simd cimport LANES, load, real, store
+from .simd cimport LANES, load, real, splat, store
 from .tile cimport MANY_FEATURES, TALL_STRIP, THIN_STRIP, Arena, Tile, carve, grain, tile_width
 
 
@@ -83,14 +84,23 @@ cdef void evaluate(
     cdef const Step* step
     cdef real* left
     cdef real* right
+    cdef const real* source
     for s in range(plan.n_steps):
         step = plan.steps + s
-        if step.operation == PROFILE:
-            apply_profile(step, stack[top], n)
-        elif step.operation == ADD or step.operation == MULTIPLY:
+        if step.operation == PROFILE or step.operation == DERIVE:
+            apply_profile(step, stack[top], stack[top - 1] if step.operation == DERIVE else NULL, n)
+        elif step.operation == SEED:
+            top += 2
+            left, right, source = stack[top - 1], stack[top], stack[top - 2 - step.index]
+            for i from 0 <= i < n by LANES:
+                store(left + i, splat(step.a))
+                store(right + i, splat(step.a) * load(source + i))
+        elif step.operation in (ADD, MULTIPLY, REPLACE):
             top -= 1
-            left, right = stack[top], stack[top + 1]
-            if step.operation == ADD:
+            left, right = stack[top - step.index], stack[top + 1]
+            if step.operation == REPLACE:
+                stack[top - step.index], stack[top + 1] = right, left
+            elif step.operation == ADD:
                 for i from 0 <= i < n by LANES:
                     store(left + i, load(left + i) + load(right + i))
             else:
@@ -150,6 +160,8 @@ cdef void run_strip(const Plan* plan, const Item* item, Tile* tile, Scratch* scr
             add_groups(plan, item, tile, scratch.stack, &scratch.sums)
         else:
             add_moments(plan, tile, scratch.stack, &scratch.sums)
+        if plan.pull.vectors != NULL:
+            add_pulls(plan, item, tile, scratch.stack[plan.n_outputs - 1])
         tile.left += tile.width
     if plan.reduction == GROUPS:
         close_groups(plan, item, tile, &scratch.sums)

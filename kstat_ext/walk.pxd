@@ -12,6 +12,7 @@ cdef struct Walk:
     Plan plan
     const Stages* stages
     const Region* regions
+    const double* factors  # of each region's moments and pull, or NULL
     Py_ssize_t n_regions
     Py_ssize_t item_rows, item_columns
     double pair_cost, total_cost, done_cost

@@ -2,12 +2,13 @@
 
 The items depend on the problem alone, never on the thread count, so neither do the result's bits.
 """
+from cython cimport floating
 from libc.math cimport sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from .parallel cimport run_tasks
-from .plan cimport GIVEN, GROUPS, MOMENTS, PAIRED, groups_in, round_up
+from .plan cimport GIVEN, GROUPS, MOMENTS, PAIRED, groups_in, pull_part, round_up
 
 
 # Cost is counted in multiply-adds of one feature; a core does some 2e10 a second.
@@ -39,7 +40,7 @@ cdef void size_items(Walk* walk) noexcept nogil:
     cdef Py_ssize_t i, side, packed, own, widest = 1, features = 1
     cdef double pairs = 0
     cdef bint given = False
-    walk.pair_cost = 2 * walk.plan.n_moments
+    walk.pair_cost = 2 * walk.plan.n_moments + walk.plan.pull.width // 2
     for i in range(walk.plan.n_steps):
         own = walk.plan.steps[i].features // (1 if walk.plan.steps[i].integers == NULL else 4)
         features += own
@@ -70,7 +71,8 @@ cdef Py_ssize_t part_size(const Plan* plan, const Item* item) noexcept nogil:
             * groups_in(plan.row_groups, item.row_start, item.row_stop)
             * groups_in(plan.column_groups, item.column_start, item.column_stop)
         )
-    return plan.n_moments * (item.row_stop - item.row_start + item.column_stop - item.column_start)
+    cdef Py_ssize_t each = plan.n_moments + plan.pull.width * plan.pull.itemsize // sizeof(double)
+    return each * (item.row_stop - item.row_start + item.column_stop - item.column_start)
 
 
 cdef bint start_walk(Walk* walk, int threads) noexcept nogil:
@@ -99,6 +101,7 @@ cdef bint next_item(Walk* walk, Item* item) noexcept nogil:
     while walk.region < walk.n_regions:
         region = walk.regions[walk.region]
         item.upper = region.upper
+        item.factor = walk.factors[walk.region] if walk.factors != NULL else 1
         item.column_start = region.column_start + walk.column
         item.column_stop = min(item.column_start + walk.item_columns, region.column_stop)
         last_row = min(region.row_stop, item.column_stop - 1) if item.upper else region.row_stop
@@ -143,10 +146,12 @@ cdef void run_one(void* context, Py_ssize_t index, int slot) noexcept nogil:
     walk.stages.run_item(&walk.plan, item, walk.scratch + slot * walk.scratch_bytes)
 
 
-cdef inline void add_to(double* target, const double* source, Py_ssize_t count) noexcept nogil:
+cdef inline void add_to(
+    floating* target, const floating* source, Py_ssize_t count, floating factor
+) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(count):
-        target[i] += source[i]
+        target[i] += factor * source[i]
 
 
 cdef void merge_table(const Plan* plan, const Item* item) noexcept nogil:
@@ -161,7 +166,7 @@ cdef void merge_table(const Plan* plan, const Item* item) noexcept nogil:
         for i in range(height):
             add_to(
                 corner + (output * all_rows + i) * all_columns,
-                item.part + (output * height + i) * width, width,
+                item.part + (output * height + i) * width, width, 1.0,
             )
 
 
@@ -171,9 +176,19 @@ cdef void merge_moments(const Plan* plan, const Item* item) noexcept nogil:
     cdef const double* part
     for m in range(plan.n_moments):
         part = item.part + m * (width + height)
-        add_to(plan.out + m * plan.n_columns + item.column_start, part, width)
+        add_to(plan.out + m * plan.n_columns + item.column_start, part, width, item.factor)
         if plan.moments[m].mirrored:
-            add_to(plan.out + m * plan.n_columns + item.row_start, part + width, height)
+            add_to(plan.out + m * plan.n_columns + item.row_start, part + width, height, item.factor)
+
+
+cdef inline void merge_pull(const Plan* plan, const Item* item, floating* out) noexcept nogil:
+    cdef Py_ssize_t width = plan.pull.width, size = (item.column_stop - item.column_start) * width
+    cdef floating* part = <floating*>pull_part(plan, item)
+    add_to(out + item.column_start * width, part, size, <floating>item.factor)
+    add_to(
+        out + item.row_start * width, part + size, (item.row_stop - item.row_start) * width,
+        <floating>item.factor,
+    )
 
 
 cdef int run_slab(Walk* walk) except -1 nogil:
@@ -198,4 +213,8 @@ cdef int run_slab(Walk* walk) except -1 nogil:
             merge_table(&walk.plan, walk.items + i)
         elif walk.plan.reduction == MOMENTS:
             merge_moments(&walk.plan, walk.items + i)
+        if walk.plan.pull.itemsize == 4:
+            merge_pull(&walk.plan, walk.items + i, <float*>walk.plan.pull.out)
+        elif walk.plan.pull.itemsize == 8:
+            merge_pull(&walk.plan, walk.items + i, <double*>walk.plan.pull.out)
     return 0

@@ -296,3 +296,15 @@ def test_odd_references(g, n):
         assert baseline.test(make(6)).pvalue > 1e-4
         assert np.isfinite(baseline.score_rows(make(6))).all()
         assert len(each(baseline, make(9), 3)) == 3
+
+
+def test_scores_leave_out_the_column_of_the_units(g):
+    frame = pd.DataFrame({"a": g.normal(size=300), "subject": np.arange(100).repeat(3)})
+    baseline = Baseline(frame, groups="subject")
+    expected = baseline.score_rows(frame[["a"]][:60])
+    assert_close(baseline.score_rows(frame[:60], groups="subject"), expected)
+
+
+def test_a_printed_result_shows_its_margin(g):
+    x, y = g.normal(size=(2, 100))
+    assert "margin    0.25" in repr(Baseline(x).test(y, margin=0.25))

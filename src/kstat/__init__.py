@@ -18,6 +18,7 @@ from kstat.two_sample import mmd2, mmd_test
 
 if _typing.TYPE_CHECKING:
     from kstat import baseline, embedding, integrations, plot, reference, screen, selection, stream
+    from kstat import torch as torch
     from kstat.baseline import Baseline
 else:  # hidden from type checkers, which would otherwise accept any name
 
@@ -25,7 +26,7 @@ else:  # hidden from type checkers, which would otherwise accept any name
         """The subpackages that the main tests do not need load on first use."""
         if name == "Baseline":
             return _importlib.import_module("kstat.baseline").Baseline
-        if name in __all__:
+        if name in __all__ or name == "torch":  # which `import *` must not need
             return _importlib.import_module(f"kstat.{name}")
         raise AttributeError(f"module 'kstat' has no attribute {name!r}")
 

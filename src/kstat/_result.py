@@ -199,6 +199,7 @@ class TestResult:
             "statistic": f"{self.statistic:.6g} ({self.estimator})",
             "pvalue": f"{self.pvalue:.4g}" + f" (clamped; log {self.log_pvalue:.6g})" * clamped,
             **({} if self.effect_size is None else {"effect": f"{self.effect_size:.3g}"}),
+            **({"margin": f"{self.details['margin']:g}"} if "margin" in self.details else {}),
             "kernel": repr(self.kernel),
             "method": repr(self.method),
             "null": f"{self.null!r}, {'exact' if self.exact_level else 'approximate'} level",

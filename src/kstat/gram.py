@@ -19,7 +19,7 @@ import numpy as np
 
 from kstat import _engine
 from kstat._data import label_samples, read_samples, read_variables
-from kstat._engine import Moment, Points, Total, using_routes
+from kstat._engine import Moment, Points, Total, reads_tensors, using_routes
 from kstat._utils import Array, check_flag
 from kstat.kernels import Kernel
 from kstat.kernels._choice import columns_each_reads, columns_read, embed_each, fit_each, fit_kernel
@@ -68,6 +68,7 @@ def _times(rows: Points, columns: Points | None, vectors: Any, diagonal: bool = 
     return _engine.times(rows, columns, lines, diagonal=diagonal).T
 
 
+@reads_tensors(is_float=True)
 def total(
     x: Any,
     y: Any = None,
@@ -99,6 +100,7 @@ def total(
     return float((sums if right is None else sums * right).sum())
 
 
+@reads_tensors()
 def multiply(
     x: Any, y: Any = None, *, vectors: Any, kernel: Kernel | None = None, nan_policy: str = "raise"
 ) -> Array:
@@ -106,6 +108,7 @@ def multiply(
     return _times(*_prepare(x, y, kernel, nan_policy), vectors)
 
 
+@reads_tensors()
 def row_sums(
     x: Any,
     y: Any = None,
@@ -119,6 +122,7 @@ def row_sums(
     return _times(rows, columns, np.ones(len(rows if columns is None else columns)), diagonal)
 
 
+@reads_tensors()
 def row_moments(
     *variables: Any, kernel: Any = None, diagonal: bool = True, nan_policy: str = "raise"
 ) -> dict[str, Array]:
@@ -143,6 +147,7 @@ def row_moments(
     return dict(zip(names, sums, strict=True))
 
 
+@reads_tensors()
 def group_sums(
     x: Any,
     *,

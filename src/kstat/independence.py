@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from kstat._data import Passed, read_variables
+from kstat._engine import reads_tensors
 from kstat._result import TestResult
 from kstat._statistics.precision import resolved_each
 from kstat._utils import generator, is_unbiased
@@ -22,6 +23,7 @@ from kstat.nulls._units import declared_for_variables
 Searched = Kernel | Literal["adaptive"] | None
 
 
+@reads_tensors(is_float=True)
 def hsic(
     x: Any,
     y: Any,
@@ -73,6 +75,7 @@ def hsic(
     return chosen._for_variables(fitted, variables)._hsic(fitted, variables, unbiased, rng)
 
 
+@reads_tensors(is_float=True)
 def cka(
     x: Any,
     y: Any,
@@ -109,6 +112,7 @@ def cka(
     return chosen._for_variables(fitted, variables)._cka(fitted, variables, unbiased, rng)
 
 
+@reads_tensors()
 def hsic_test(
     x: Any,
     y: Any,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from kstat._data import Table, read_variables
-from kstat._engine import Points
+from kstat._engine import Points, reads_tensors
 from kstat._result import TestResult
 from kstat._statistics.hsic import exact_dhsic
 from kstat._statistics.precision import resolved_each
@@ -143,6 +143,7 @@ def _read(
     return read_variables(named, nan_policy, min_rows, columns_each_reads(kernel, len(named)))
 
 
+@reads_tensors(is_float=True)
 def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise") -> float:
     """The d-variable HSIC (Pfister et al. 2018), which is 0 under joint independence.
 
@@ -171,6 +172,7 @@ def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise
     return exact_dhsic(embed_each(fit_each(kernel, tables), tables))
 
 
+@reads_tensors()
 def dhsic_test(
     *variables: Any,
     kernel: KernelChoice = None,

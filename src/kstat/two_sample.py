@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from kstat._data import Passed, label_samples, read_samples
+from kstat._engine import reads_tensors
 from kstat._result import TestResult
 from kstat._statistics.precision import resolved
 from kstat._utils import generator, is_unbiased
@@ -14,6 +15,7 @@ from kstat.methods._samples import Comparison
 from kstat.nulls._units import declared_for_samples
 
 
+@reads_tensors(is_float=True)
 def mmd2(
     x: Any,
     y: Any,
@@ -61,6 +63,7 @@ def mmd2(
     return chosen._for_samples(fitted, samples)._mmd2(fitted, samples, unbiased, rng)
 
 
+@reads_tensors()
 def mmd_test(
     x: Any,
     y: Any,

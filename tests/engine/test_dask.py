@@ -98,14 +98,27 @@ def gaussian_with(effect):
 @pytest.mark.parametrize("call", CALLS[:4])
 def test_the_pairs_are_summed_by_the_workers(cluster, g, call, tmp_path, monkeypatch):
     x, y = pair(g, 3000, 1)
-    # The check of precision evaluates a few rows here.
-    kernel = gaussian_with(lambda rows: rows > 40 and (tmp_path / str(os.getpid())).touch())
+    client, local = os.getpid(), tmp_path.with_suffix(".rows")
+
+    def note(rows):
+        if os.getpid() != client:
+            (tmp_path / str(os.getpid())).touch()
+        else:
+            with local.open("a") as file:
+                print(rows, file=file)
+
+    kernel = gaussian_with(note)
+    local.touch()
     take, fetched = _engine.dask.take, []
     monkeypatch.setattr(_engine.dask, "take", lambda *a: fetched.append(take(*a)) or fetched[-1])
     monkeypatch.setattr(_engine.dask, "to_host", lambda _: pytest.fail("rows came to the client"))
     call(*lazy(x, y), kernel=kernel, rng=0)
     seen = {int(path.name) for path in tmp_path.iterdir()}
     assert seen
+    # The check of precision evaluates a few rows here, and so does the scale of an effect.
+    assert max(map(int, local.read_text().split()), default=0) <= (
+        512 if call is kstat.mmd_test else 40
+    )
     # A test also looks at some rows of each sample, for series and for copies.
     assert sum(map(len, fetched)) < (9000 if call is kstat.mmd_test else 100)
     assert seen <= set(cluster.run(os.getpid).values()) - {os.getpid()}

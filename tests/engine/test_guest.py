@@ -162,7 +162,7 @@ def test_simd_path_can_be_forced():
         run_python("", env={**os.environ, "KSTAT_SIMD": "mmx"})
 
 
-@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 1.5}, {"device": "cuda"}])
+@pytest.mark.parametrize("options", [{"threads": 0}, {"threads": 1.5}, {"device": "tpu"}])
 def test_bad_options(options):
     with (
         pytest.raises((ValueError, TypeError), match=next(iter(options))),

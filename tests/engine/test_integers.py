@@ -6,7 +6,7 @@ from support import assert_close
 
 import kstat
 from kstat import gram, reference
-from kstat._engine import builds, integers, tiles
+from kstat._engine import builds, integers
 from kstat.kernels import Distance, Gaussian, Linear, Matern, Polynomial
 
 pytestmark = pytest.mark.usefixtures("each_simd_path")
@@ -24,8 +24,8 @@ def grids(monkeypatch):
         found.append(0 if grid is None else int(grid.fit.sum()))
         return grid
 
-    monkeypatch.setattr(tiles, "BYTES_FROM", 0)
-    monkeypatch.setattr(tiles, "BYTES_PARTNERS", 0)
+    monkeypatch.setattr(integers, "BYTES_FROM", 0)
+    monkeypatch.setattr(integers, "BYTES_PARTNERS", 0)
     monkeypatch.setattr(integers, "find_grid", watched)
     return found
 

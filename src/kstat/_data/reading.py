@@ -23,7 +23,9 @@ from kstat._data.cells import (
 )
 from kstat._data.dask_arrays import as_dask_array, gather_small, is_dask_collection, read_blocks
 from kstat._data.table import Table
+from kstat._engine import DeviceArray, is_on_device
 from kstat._utils import Array, require_memory
+from kstat._utils.options import settings
 
 SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -191,6 +193,10 @@ class Reader:
             return table
         if values.dtype.kind not in "biufOUST":
             raise refuse_type(label, f"{values.dtype} values")
+        if isinstance(values, DeviceArray):
+            if values.dtype.kind != "f":  # which refuses integers that floats would merge
+                self._array(table.rows(slice(None, None, len(values) // 4096 + 1)).values, label)
+            return table
         if not isinstance(values, np.ndarray):
             return read_blocks(table, self._integers)
         if values.dtype.kind not in "biuf":
@@ -210,6 +216,10 @@ class Reader:
             return self._array(data, label)
         if isinstance(data, Table):
             return data
+        if is_on_device(data):
+            held: Any = DeviceArray.of(data)
+            stays = self._in_place and settings.get().device != "cpu"
+            return self._array(held if stays else held.to_host(), label)
         if is_dask_collection(data):
             values = as_dask_array(data, label)
             return self._array(values if self._in_place else gather_small(values, label), label)

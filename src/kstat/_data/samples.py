@@ -38,6 +38,8 @@ def missing_rows(table: Table, nan_policy: str) -> Array | None:
         return None
     if isinstance(values, np.ndarray) and values.size <= CHUNK_CELLS:  # spares small calls a scan
         found = [_misses_cells(nan_policy, table, 0)]
+    elif engine_for(values).known_finite(values):
+        return None
     else:
         found = table.scan(functools.partial(_misses_cells, nan_policy))
     for outcome in found:

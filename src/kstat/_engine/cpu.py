@@ -13,7 +13,7 @@ from kstat._utils import Array, progress_bar, require_memory
 BLOCK_CELLS = 2**22  # bounds temporary arrays, and the wait for Ctrl-C
 
 cost, group_sums, moments = planner.cost, planner.group_sums, planner.moments
-interpolate, matrix, paired = tiles.interpolate, tiles.matrix, tiles.paired
+interpolate, matrix, paired, pull = tiles.interpolate, tiles.matrix, tiles.paired, tiles.pull
 
 
 def adopt(values: Array) -> Array:
@@ -22,6 +22,10 @@ def adopt(values: Array) -> Array:
 
 def to_host(array: Array) -> Array:
     return array
+
+
+def known_finite(values: Array) -> bool:
+    return False  # a scan is as quick
 
 
 def take(arrays: Sequence[Array], rows: Rows) -> Array:

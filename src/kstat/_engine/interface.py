@@ -18,6 +18,9 @@ class Engine(Protocol):
 
     def to_host(self, array: Array) -> Array: ...
 
+    def known_finite(self, values: Array) -> bool:
+        """True if the engine can tell so without a `scan`."""
+
     def take(self, arrays: Sequence[Array], rows: Rows) -> Array:
         """Some rows of the arrays laid end to end."""
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from kstat._utils import Array
 
-# Defined in kstat_ext/formulas.pxd, and numbered in this order by kstat_ext/profiles.pxd.
+# Defined in gpu/formulas.py, and numbered in this order by kstat_ext/profiles.pxd.
 FORMULAS = (
     "affine",
     "exponential",
@@ -47,6 +47,9 @@ class Operation(IntEnum):
     PROFILE = 7
     ADD = 8
     MULTIPLY = 9
+    REPLACE = 10
+    SEED = 11
+    DERIVE = 12
 
 
 class Step(NamedTuple):
@@ -77,6 +80,18 @@ class Total(Moment):
     """
 
     __slots__ = ()
+
+
+class Pull(NamedTuple):
+    """For each point j, the sum over its partners i of the last output times vectors[i].
+
+    With `signs`, it is times the signs of vectors[j] − vectors[i]. The vectors are in the points'
+    precision, and their width is `pull_width`. Each region's sums are times its factor.
+    """
+
+    vectors: Array
+    factors: Array
+    signs: bool = False
 
 
 def _cast(array: Array, dtype: Any) -> Array:

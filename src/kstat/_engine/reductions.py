@@ -1,25 +1,46 @@
-"""Four reductions of a kernel matrix, on `Points`, by whichever engine owns their arrays.
+"""The reductions of a kernel matrix, on `Points`, by whichever engine owns their arrays.
 
 Results are float64 NumPy arrays whose first axis is the kernel's outputs, or the moments.
 """
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kstat._engine import cpu, dask, tiles
+from kstat._engine.gpu.arrays import DeviceArray
 from kstat._engine.interface import Engine
-from kstat._engine.points import Moment, Points, each_output
+from kstat._engine.points import Moment, Points, Pull, each_output
 from kstat._utils import Array, require_memory
+from kstat._utils.options import settings
+
+DEVICE_PAIRS = 2**16  # fewer are done on the CPU before a GPU could start
+
+
+def _gpu() -> Any:
+    return importlib.import_module("kstat._engine.gpu.engine")  # which imports Triton
 
 
 def engine_for(*arrays: Any) -> Engine:
     """The engine that owns one of the arrays; the others then move to it."""
     for array in arrays:
-        if type(array) is not np.ndarray and dask.owns(array):
-            return dask
+        if type(array) is not np.ndarray:
+            if isinstance(array, DeviceArray):
+                return _gpu()
+            if dask.owns(array):
+                return dask
     return cpu
+
+
+def _summing(rows: Points, columns: Points) -> Any:
+    """The engine for sums. Those over rows in main memory go to the device of `options`."""
+    engine = engine_for(rows.arrays[0], columns.arrays[0])
+    if engine is cpu and settings.get().device not in (None, "cpu"):
+        _gpu().check_supported(rows)
+        return _gpu() if len(rows) * len(columns) >= DEVICE_PAIRS else cpu
+    return engine
 
 
 def to_host(array: Array) -> Array:
@@ -75,8 +96,7 @@ def group_sums(
     require_memory(16.0 * rows.n_outputs * len(sizes) * len(column_sizes), "the table of sums")
     other = rows if columns is None else columns
     regions = _everything(rows, columns)
-    engine = engine_for(rows.arrays[0], other.arrays[0])
-    sums = engine.group_sums(rows, other, regions, sizes, column_sizes)
+    sums = _summing(rows, other).group_sums(rows, other, regions, sizes, column_sizes)
     return finite(sums + sums.transpose(0, 2, 1) if columns is None else sums)
 
 
@@ -101,7 +121,22 @@ def moments(
     for moment in wanted:
         assert columns is None or not moment.mirrored
         assert moment.weights is None or moment.weights.shape == (len(rows),)
-    return finite(engine_for(rows.arrays[0], other.arrays[0]).moments(rows, other, regions, wanted))
+    return finite(_summing(rows, other).moments(rows, other, regions, wanted))
+
+
+def pull(
+    points: Points, regions: Array, wanted: Sequence[Moment], asked: Pull
+) -> tuple[Array, Array]:
+    """For a gradient: `moments` that are times each region's factor, and the pull in the same pass.
+
+    Each pair pulls on both its points. The pull stays with the engine of the vectors.
+    """
+    return _summing(points, points).pull(points, regions, wanted, asked)
+
+
+def speed() -> float:
+    """About how many times as fast as two cores the exact sums run."""
+    return 1.0 if settings.get().device in (None, "cpu") else 200.0
 
 
 def times(rows: Points, columns: Points | None, lines: Array, *, diagonal: bool = True) -> Array:
@@ -118,4 +153,4 @@ def exact_cost(points: Points, wanted: Sequence[Moment] | None = None, groups: i
 
     That is for each output's row sums, or the `wanted` moments, or a table over `groups` groups.
     """
-    return engine_for(points.arrays[0]).cost(points, wanted or each_output(points), groups)
+    return _summing(points, points).cost(points, wanted or each_output(points), groups)

@@ -1,13 +1,12 @@
 """Drive the compiled passes over tiles of a kernel matrix, and the sweeps over columns."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from kstat._engine import builds, integers
-from kstat._engine.points import FORMULAS, Maps, Moment, Operation, Points, Step
+from kstat._engine.points import FORMULAS, Maps, Moment, Operation, Points, Pull, Step
 from kstat._ext import blocks as pair_sweeps
 from kstat._ext import columns as column_sweeps
 from kstat._ext import passes
@@ -15,7 +14,6 @@ from kstat._utils import NO_BAR, Array, chunks, progress_bar, require_memory, th
 
 MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd
 PACKED_FEATURES = 1024  # of a very wide product at a time, so that packed rows stay in cache
-BYTES_FROM, BYTES_PARTNERS = 5e7, 48  # multiply-adds, and pairs for each row
 
 all_finite = column_sweeps.all_finite
 
@@ -45,32 +43,6 @@ def _supplier(rows: Points, columns: Points, paired: bool) -> Callable[..., list
     return supply
 
 
-def _repays_bytes(rows: Points, columns: Points, regions: Array) -> bool:
-    """Whether each row meets enough others to pay for the search for a grid."""
-    widest, count = max(array.shape[1] for array in rows.arrays), len(rows) + len(columns)
-    if widest < integers.BYTE_FEATURES or count * count * widest < BYTES_FROM:
-        return False
-    pairs = np.diff(regions[:, :2]).ravel() @ np.diff(regions[:, 2:4]).ravel().astype(float)
-    return bool(pairs >= BYTES_PARTNERS * count and pairs * widest >= BYTES_FROM)
-
-
-def _program(
-    rows: Points, columns: Points, as_bytes: bool
-) -> tuple[Sequence[Step], Sequence[Array], Sequence[Array]]:
-    """The steps, and the arrays of the rows and of the columns, as a pass reads them."""
-    steps: Sequence[Step] = rows.steps
-    sides = [[*map(_readable, one.arrays)] for one in (rows, columns)[: 1 + (columns is not rows)]]
-    if as_bytes:
-        steps, each = zip(*integers.with_bytes(rows, sides), strict=True)
-        sides = [list(side) for side in zip(*filter(None, each), strict=True)]
-    if any(array.dtype.kind != "f" for side in sides for array in side):
-        sources = [step for step in steps if step.operation <= Operation.GIVEN]
-        for side, (k, step) in itertools.product(sides, enumerate(sources)):
-            if step.argument != integers.BYTES:
-                side[k] = side[k].astype(rows.dtype, copy=False)
-    return steps, sides[0], sides[-1]
-
-
 def _run(
     reduction: int,
     rows: Points,
@@ -80,17 +52,19 @@ def _run(
     groups: tuple[Array | None, Array | None] = (None, None),
     moments: Sequence[Moment] = (),
     seeks_grid: bool = True,
+    pull: tuple[Array, bool, Array, Array] | None = None,
 ) -> Array:
     if rows.dtype != columns.dtype:
         rows, columns = rows.astype(np.float64), columns.astype(np.float64)
     out = np.zeros(shape) if reduction >= GROUPS else np.empty(shape)
     if len(rows) and len(columns):
         stage = None
-        if seeks_grid and reduction != PAIRED and _repays_bytes(rows, columns, regions):
+        if seeks_grid and reduction != PAIRED and integers.repays(rows, columns, regions):
             stage = builds.integer_stage(builds.instruction_set)
         build = builds.stages(builds.instruction_set, rows.dtype.itemsize)
-        program = _program(rows, columns, stage is not None)
-        job = passes.Pass(build, *program, reduction, regions, out, *groups, moments, stage)
+        tools = None if stage is None else integers.CPU
+        program = integers.program(rows, columns, _readable, tools)
+        job = passes.Pass(build, *program, reduction, regions, out, *groups, moments, stage, pull)
         threads = thread_count() if job.cost > 1e6 else 1
         with progress_bar("kernel sums") if reduction >= GROUPS else NO_BAR as report:
             job.run(threads, report, _supplier(rows, columns, reduction == PAIRED))
@@ -136,6 +110,27 @@ def group_sums(
 
 def moments(rows: Points, columns: Points, regions: Array, wanted: Sequence[Moment]) -> Array:
     return _run(MOMENTS, rows, columns, regions, (len(wanted), len(columns)), moments=wanted)
+
+
+def pull_width(least: int, itemsize: int) -> int:
+    """A whole number of the processor's vectors."""
+    lanes = (64 if builds.instruction_set == "avx512" else 32) // itemsize
+    return -(-least // lanes) * lanes
+
+
+def pull(
+    points: Points, regions: Array, wanted: Sequence[Moment], asked: Pull
+) -> tuple[Array, Array]:
+    vectors = np.ascontiguousarray(asked.vectors)
+    assert vectors.dtype == points.dtype
+    assert vectors.shape == (len(points), pull_width(vectors.shape[1], vectors.itemsize))
+    out, shape = np.zeros(vectors.shape, vectors.dtype), (len(wanted), len(points))
+    parts = vectors, asked.signs, asked.factors, out
+    # Rows that are being trained lie on no grid, so a search for one would not repay.
+    sums = _run(
+        MOMENTS, points, points, regions, shape, moments=wanted, seeks_grid=False, pull=parts
+    )
+    return sums, out
 
 
 def positive_pairs(points: Points) -> Array:

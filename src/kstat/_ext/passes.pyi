@@ -17,6 +17,7 @@ class Pass:
         column_groups: Array | None = None,
         moments: Sequence[tuple[Any, ...]] = (),
         integers: object = None,
+        pull: tuple[Array, bool, Array, Array] | None = None,
     ) -> None: ...
     @property
     def cost(self) -> float: ...

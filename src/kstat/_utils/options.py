@@ -1,7 +1,8 @@
-"""How calls run: threads and progress bars."""
+"""How calls run: threads, progress bars and the device."""
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from kstat._ext import parallel
 from kstat._utils.checks import check_count, check_flag
+from kstat._utils.extras import require
 from kstat._utils.machine import container_limits
 from kstat._utils.python_threads import python_thread_limit
 
@@ -19,10 +21,24 @@ INTERRUPTIBLE_ROWS = 2**20
 class Settings(NamedTuple):
     threads: int | None = None
     progress: bool = False
+    device: str | None = None
 
 
 _DEFAULTS = Settings()
 settings: ContextVar[Settings] = ContextVar("kstat.options", default=_DEFAULTS)
+
+
+def _check_device(device: str) -> str:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise ValueError(f"device must be 'cpu', 'cuda' or one such as 'cuda:1', not {device!r}")
+    if device != "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
+        cuda = require("torch", "torch").cuda
+        if int(device[5:] or 0) >= (count := cuda.device_count()):
+            raise ValueError(
+                f"device={device!r} needs an NVIDIA GPU and a CUDA build of PyTorch, but PyTorch "
+                f"sees {count} GPUs; leave device out to use the CPU"
+            )
+    return device
 
 
 @contextlib.contextmanager
@@ -39,7 +55,8 @@ def options(
     progress
         Show a tqdm bar on standard error during long steps.
     device
-        Only "cpu".
+        "cuda", or one such as "cuda:1", takes the sums over pairs to that GPU. By default CUDA
+        tensors go to their own; with "cpu" they are copied to main memory.
 
     Examples
     --------
@@ -52,8 +69,8 @@ def options(
         changes["threads"] = check_count("threads", threads, 1, MAX_THREADS)
     if progress is not None:
         changes["progress"] = check_flag("progress", progress)
-    if device not in (None, "cpu"):
-        raise ValueError(f"device must be 'cpu', not {device!r}: kstat has no GPU engine")
+    if device is not None:
+        changes["device"] = _check_device(str(device))
     token = settings.set(settings.get()._replace(**changes))
     try:
         yield

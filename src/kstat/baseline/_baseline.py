@@ -10,7 +10,7 @@ import numpy as np
 
 from kstat import screen
 from kstat._data import Passed, Schema, Table, lasting_labels, read_samples
-from kstat._engine import BYTE_FEATURES, to_host
+from kstat._engine import BYTE_FEATURES, reads_tensors, to_host
 from kstat._result import TestResult
 from kstat._statistics.precision import resolved
 from kstat._utils import Array, check_positive, generator, progress_bar
@@ -69,6 +69,7 @@ class Baseline:
     (0.6, (2,), True)
     """
 
+    @reads_tensors()
     def __init__(
         self,
         reference: Any,
@@ -94,8 +95,12 @@ class Baseline:
             and is_series(sample.table, read)
         )
         self._kept = summarise(sample, self._is_series, np.random.default_rng(seed))
-        self.kernel = fit_kernel(kernel, [self._kept.table], aggregates=True)
-        if kernel is None:  # windows meet many rows, so rounding pays on fewer columns
+        self._fit()
+
+    def _fit(self) -> None:
+        self.kernel = fit_kernel(self._choices.kernel, [self._kept.table], aggregates=True)
+        if self._choices.kernel is None:
+            # Windows meet many rows, so rounding pays on fewer columns.
             width: Any = self.kernel.bandwidth  # type: ignore[attr-defined]
             if layout_of(self.kernel).score_step(self._kept.table.n_rows, width, BYTE_FEATURES):
                 self.kernel = self.kernel.rounded()
@@ -192,6 +197,7 @@ class Baseline:
             _positions=np.column_stack([np.arange(count), np.zeros(count, np.int64)]),
         )
 
+    @reads_tensors()
     def test(
         self, window: Any, *, margin: float | None = None, groups: Any = None, strata: Any = None
     ) -> TestResult:
@@ -228,11 +234,13 @@ class Baseline:
             columns=columns() if self.columns else None,
         )
 
-    def score_rows(self, window: Any) -> Array:
+    @reads_tensors()
+    def score_rows(self, window: Any, *, groups: Any = None, strata: Any = None) -> Array:
         """A score for each row of the window: the higher, the more it carries the difference.
 
         The scores have mean 0 and deviation 1, and are NaN for omitted rows. They rank the rows
-        even if nothing differs, so test the window first.
+        even if nothing differs, so test the window first. Columns that `groups` and `strata` name
+        are left out.
 
         Examples
         --------
@@ -241,7 +249,7 @@ class Baseline:
         >>> int(np.argsort(-kstat.Baseline(reference).score_rows(window))[:30].max())
         29
         """
-        sample, passed = self._read(window, "window", 2, None, None)
+        sample, passed = self._read(window, "window", 2, groups, strata)
         batch = self._batch(self._schema.conform(sample.table, "the reference"))
         scores = np.full(passed.n_rows, np.nan)
         kept = slice(None) if passed.omitted is None else ~to_host(passed.omitted)
@@ -274,10 +282,10 @@ class Baseline:
         table, other = self._kept.table, object.__new__(type(self))
         rest = table.columns([k for k, own in enumerate(table.names or ()) if own != name])
         vars(other).update(vars(self), _kept=self._kept._replace(table=rest))
-        other.kernel = fit_kernel(self._choices.kernel, [rest], aggregates=True)
-        other._summarise(None)
+        other._fit()
         return other
 
+    @reads_tensors()
     def test_groups(
         self,
         frame: Any,

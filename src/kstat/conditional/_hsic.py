@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kstat import _engine
-from kstat._engine import Points
+from kstat._engine import Points, reads_tensors
 from kstat._features.anchor import semidefinite
 from kstat._features.nystrom import NystromMap
 from kstat._linalg import inverse_root, matmul, partial_out, pivoted_cholesky, ridge_whitening
@@ -109,6 +109,7 @@ def _from_matrices(variables: list[Points], ridge: float, normalized: bool) -> f
     return max(float(np.einsum("ij,ij->", left, matmul(rest, operator(variables[1])))), 0.0)
 
 
+@reads_tensors(is_float=True)
 def conditional_hsic(
     x: Any,
     y: Any,

@@ -1,7 +1,6 @@
 """Kernels on values rounded to a grid, whose distances come from 8-bit products."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from kstat._data import Table
-from kstat._engine import Points, all_finite, engine_for
+from kstat._engine import Points, engine_for, to_host
 from kstat._utils import Array, chunks, spaced
 from kstat.kernels._base import Kernel
 from kstat.kernels._columns import numeric_values
-from kstat.kernels._rows import fitting_rows
+from kstat.kernels._rows import FIT_ROWS
 from kstat.kernels._traits import Traits
 
 FITTING_SHARE = 0.9  # of the columns, whose ranges the 256 levels must cover
@@ -21,15 +20,9 @@ COARSEST = 1 / 6  # of a typical deviation: rounding then adds at most .2% to th
 SPREAD_ROWS = 256
 
 
-def _to_grid(steps: Array, values: Array) -> Array:
-    rounded = np.empty(values.shape, steps.dtype)
-    for rows in chunks(len(values), 2**15 // len(steps) + 1):
-        with np.errstate(over="ignore"):
-            part = np.divide(values[rows], steps, out=rounded[rows])
-        np.multiply(np.rint(part, out=part), steps, out=part)
-        if not all_finite(part):  # so large a cell is on the grid already
-            np.copyto(part, values[rows], where=np.isinf(part))
-    return rounded
+def _nearest(values: Array, steps: Array) -> Array:
+    rounded = np.rint(values / steps) * steps
+    return np.where(np.isinf(rounded), values, rounded)  # so large a cell is on the grid already
 
 
 def to_grid(values: Array, steps: Array) -> Array:
@@ -38,16 +31,25 @@ def to_grid(values: Array, steps: Array) -> Array:
         ((np.frexp(steps)[0] == 0.5) & (steps > 1e-30) & (steps < 1e30)).all()
     )
     steps = steps.astype(np.float32 if single else np.float64)
-    function = functools.partial(_to_grid, steps)
-    return engine_for(values).map_rows(values, function, len(steps), steps.dtype)
+    if type(values) is not np.ndarray:
+        return _nearest(values, steps)
+    rounded = np.empty(values.shape, steps.dtype)
+    with np.errstate(over="ignore"):
+        for rows in chunks(len(values), 2**15 // len(steps) + 1):
+            rounded[rows] = _nearest(values[rows], steps)
+    return rounded
 
 
-def _fit_step(values: Array, units: Array, bandwidth: float) -> float:
+def _fit_step(samples: Sequence[Array], units: Array, bandwidth: float) -> float:
     """A power of two, so that whole numbers and binary fractions stay as they are; 0 for none."""
-    order = np.argsort(np.einsum("ij->i", values, dtype=np.float64), kind="stable")
-    some = values[order[spaced(len(values), SPREAD_ROWS)]] / units
+    rows = spaced(total := sum(map(len, samples)), SPREAD_ROWS)
+    if total <= FIT_ROWS:  # then their order must not matter
+        sums = [to_host(values.sum(axis=1, dtype=np.float64)) for values in samples]
+        rows = np.argsort(np.concatenate(sums), kind="stable")[rows]
+    some = engine_for(*samples).take(samples, rows) / units
+    ends = np.array([to_host(end(axis=0)) for v in samples for end in (v.min, v.max)], np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
-        ranges = (values.max(axis=0).astype(np.float64) - values.min(axis=0)) / units
+        ranges = np.ptp(ends, axis=0) / units
         spread = np.median(np.sqrt(((some - np.median(some, axis=0)) ** 2).mean(axis=1)))
     if not (ranges := ranges[ranges > 0]).size:
         return 0.0
@@ -106,9 +108,9 @@ class Rounded(Kernel):
         kernel = self.kernel._fit(tables)
         if self.step is not None:
             return Rounded(kernel, self.step)
-        rows = fitting_rows(tables)
         width = getattr(kernel, "bandwidth", math.inf)
-        values, units = numeric_values(rows, kernel, narrow=True), kernel._column_units(rows)
+        values = [numeric_values(table, kernel, narrow=True) for table in tables]
+        units = kernel._column_units(tables[0])
         return Rounded(kernel, _fit_step(values, units, 1.0 if isinstance(width, tuple) else width))
 
     def _embed(self, table: Table) -> Points:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from kstat._data import pool
-from kstat._engine import exact_cost
+from kstat._engine import exact_cost, speed
 from kstat.kernels import Kernel
 from kstat.kernels._choice import centred_points
 from kstat.methods._base import Kernels, Method, Tables, candidates
@@ -25,7 +25,9 @@ def exact_rows(kernels: Kernels, tables: Tables) -> int:
     """The most rows that the default pairs exhaustively, given one table for each kernel."""
     outputs = len(candidates(kernels))
     return int(
-        math.sqrt(2 * EXACT_WORK / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs))
+        math.sqrt(
+            2 * EXACT_WORK * speed() / (sum(t.n_columns for t in tables) + KERNEL_WORK * outputs)
+        )
     )
 
 

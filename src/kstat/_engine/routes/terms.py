@@ -190,6 +190,8 @@ def read_outputs(points: Points) -> list[Terms]:
             stack.append(stack[-1 - step.argument])
         elif step.operation == Operation.PROFILE:
             stack.append(_profile(stack.pop(), step))
+        elif step.operation > Operation.MULTIPLY or step.argument:
+            raise Declined
         else:
             stack[-2:] = [_combine(stack[-2], stack[-1], step)]
     outputs = [output for output in stack if isinstance(output, dict)]

@@ -1,0 +1,63 @@
+"""The primitives of kstat_ext/simd.h, in Triton, without libdevice: the interpreter lacks it."""
+
+from typing import Any
+
+import triton
+from triton import language as tl
+
+jit: Any = triton.jit
+vec = tl.tensor
+
+
+@jit
+def vabs(x: vec) -> vec:
+    return tl.abs(x)
+
+
+@jit
+def vmin(a: vec, b: vec) -> vec:
+    return tl.minimum(a, b)
+
+
+@jit
+def vdiffer(a: vec, b: vec) -> vec:
+    return (a != b).to(a.dtype)
+
+
+@jit
+def vexp2(x: vec) -> vec:
+    return tl.exp2(x)
+
+
+@jit
+def vlog2_1p(x: vec) -> vec:
+    rounded = (1.0 + x) - 1.0
+    ratio = x / tl.where(rounded == 0, 1.0, rounded)
+    return tl.where(rounded == 0, x * 1.4426950408889634, tl.log2(1.0 + x) * ratio)
+
+
+@jit
+def vpower(x: vec, degree: vec) -> vec:
+    product = tl.full(x.shape, 1, x.dtype)
+    for _ in range(degree.to(tl.int32)):
+        product *= x
+    return product
+
+
+@jit
+def vrsqrt(x: vec) -> vec:
+    """Finite at 0."""
+    return tl.rsqrt(tl.where(x > 1.2e-38 if x.dtype == tl.float32 else x > 0, x, 1.0))
+
+
+@jit
+def vsinpi(x: vec) -> vec:
+    whole = tl.floor(x + 0.5)
+    return tl.sin((x - whole) * 3.141592653589793) * (
+        1.0 - 2.0 * (whole - 2.0 * tl.floor(whole * 0.5))
+    )
+
+
+@jit
+def vsqrt(x: vec) -> vec:
+    return tl.sqrt(x)
