@@ -132,8 +132,8 @@ def mmd2(
         value = _dot(_engine.paired(points, points)[0], weights**2)
     if not needs_gradient:
         return value + sum(_summed(_values(families), *one) for one in passes), None
-    for family, one in itertools.product(families, passes):
-        total, part = _pulled(family, *one, unbiased)
+    for family, (shares, some, multiples) in itertools.product(families, passes):
+        total, part = _pulled(family, shares, some, multiples, unbiased)
         value += total
         gradient = part if gradient is None else gradient + part
     return value, gradient
@@ -146,7 +146,11 @@ class _Centred(NamedTuple):
     offsets: Array
 
     def times(self, factor: float) -> Points:
-        return self.points.minus_offsets(self.offsets).apply("affine", factor)
+        centred = self.points.minus_offsets(self.offsets)
+        if factor == 0 or 1e-30 < abs(factor) < 1e30:
+            return centred.apply("affine", factor)
+        root = math.sqrt(abs(factor))  # which float32 can hold
+        return centred.apply("affine", root).apply("affine", factor / root)
 
 
 def _offsets(row_sums: Array, weights: Array, unbiased: bool) -> Array:
@@ -187,7 +191,7 @@ def dependence(
 
     n, gradients = len(weights), list[Array | None]([None, None])
     regions, twice = np.array([[0, n, 0, n, 1]]), np.array([2.0])
-    for v in np.flatnonzero(needs_gradients):
+    for v in itertools.compress((0, 1), needs_gradients):
         times = centred[1 - v].times(factor)
         times = times + centred[v].times(pulls_back[v]) if aligned else times
         parts = (_pulled(f, weights, regions, twice, unbiased, times)[1] for f in variables[v])

@@ -19,7 +19,8 @@ def _rows(x: Tensor, y: Tensor, least: int) -> tuple[Tensor, Tensor]:
             raise TypeError(f"{name} must be a real tensor, not {getattr(one, 'dtype', type(one))}")
         if one.layout != torch.strided or one.is_nested:
             raise TypeError(f"{name} must be dense, not sparse or nested")
-        if unpack_dual(one).tangent is not None:  # which an operator would drop in silence
+        # An operator would drop the tangent in silence.
+        if unpack_dual(one).tangent is not None:  # type: ignore[no-untyped-call]
             raise RuntimeError("kstat's losses have no forward-mode derivative")
         if not 1 <= one.ndim <= 3 or one.shape[-1] == 0 or one.shape[-min(one.ndim, 2)] < least:
             raise ValueError(

@@ -1,5 +1,6 @@
 """The custom operators. Each returns its value and, from the same passes, both gradients."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -137,11 +138,19 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 
 def _backward(ctx: Any, outer: Tensor | None, *_: Any) -> tuple[Any, ...]:
     x, y, *own = ctx.saved_tensors
-    outer = outer if outer is None or not outer.ndim else outer[:, None, None]
-    found = [outer * one if outer is not None and one.ndim > 1 else None for one in own]
-    if torch.is_grad_enabled():
-        found = [one if one is None else _FirstOnly.apply(one, x, y) for one in found]  # type: ignore[no-untyped-call]
-    return *found, *[None] * 6
+    found: list[Tensor | None] = [None] * 8  # one for each argument
+    if outer is None:
+        return tuple(found)
+    for k in itertools.compress((0, 1), ctx.needs_input_grad):
+        if own[k].ndim == 1:
+            raise RuntimeError(
+                "the loss could not see that a gradient would be needed, as under torch.vmap; "
+                "give it a leading batch axis instead"
+            )
+        found[k] = own[k] * (outer[:, None, None] if outer.ndim else outer)
+        if torch.is_grad_enabled():
+            found[k] = _FirstOnly.apply(found[k], x, y)  # type: ignore[no-untyped-call]
+    return tuple(found)
 
 
 def _register(name: str) -> Any:
