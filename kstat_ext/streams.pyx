@@ -78,7 +78,7 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexc
     return (totals[0] + totals[1]) + (totals[2] + totals[3])
 
 
-# The seven numbers of a game; docs/streams.md lists them with the stored format.
+# The seven numbers of a game; docs/reference/formats.md lists them.
 cdef struct Ledger:
     double rounds, practice, squared_gains, payoffs, squared_payoffs, log_wealth, log_peak
 

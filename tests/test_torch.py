@@ -449,6 +449,15 @@ def test_compile(draw, name, kernel):
         assert_close(evaluate(compiled, x, y), evaluate(loss, x, y), 1e-12)
 
 
+def test_compile_takes_a_kernel_made_inside(draw):
+    def loss(x, y):
+        return losses.mmd2(x, y, kernel=Gaussian(2.0) + 2 * Laplacian(1.0))
+
+    torch.compiler.reset()
+    x, y = draw(9, 2)
+    assert torch.compile(loss, fullgraph=True, backend="aot_eager")(x, y) == loss(x, y)
+
+
 def test_compile_follows_a_changing_bandwidth(draw):
     torch.compiler.reset()
     compiled, (x, y) = torch.compile(losses.mmd2, fullgraph=True, backend="aot_eager"), draw(9, 2)

@@ -18,7 +18,8 @@ def test_every_variant_compiles(torch, capability):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     launches = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(names := {launch["name"] for launch in launches}) >= 14
+    names = {launch["name"] for launch in launches}
+    assert len(names) >= 14
     for name in names:
         used = {kind for one in launches if one["name"] == name for kind in one["products"]}
         assert name.split()[0] in used | {"-"}, name

@@ -1,5 +1,7 @@
 """The GPU's reductions against the dense reference, across tile edges and on hard input."""
 
+from _thread import interrupt_main
+
 import numpy as np
 import pytest
 from support import COMPILED, assert_close
@@ -133,6 +135,19 @@ def test_many_slabs_give_the_same_sums(g, monkeypatch, launches):
     del launches[:]
     assert_close(gram.row_sums(x, kernel=kernel), whole, 280)
     assert len(launches) > 2
+
+
+def test_ctrl_c_ends_a_pass_between_slabs(g, monkeypatch, launches):
+    from kstat._engine.gpu import passes, stages
+
+    x, kernel, launch = g.normal(size=(280, 3)), Gaussian(2.0), stages.launch
+    monkeypatch.setattr(passes, "SLAB_VALUES", 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "launch", lambda *a, **k: launch(*a, **k) or interrupt_main())
+        with pytest.raises(KeyboardInterrupt):
+            gram.row_sums(x, kernel=kernel)
+    assert len(launches) == 1
+    assert_close(gram.total(x, kernel=kernel), reference.gram(x, kernel=kernel).sum(), 280**2)
 
 
 @pytest.mark.parametrize(

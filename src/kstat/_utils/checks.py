@@ -42,7 +42,8 @@ def column_tuple(columns: Any) -> tuple[Hashable, ...]:
 
 def check_per_column(name: str, value: Any) -> float | tuple[float, ...]:
     """One positive number, or one for each column."""
-    if np.ndim(value) == 0 and not isinstance(value, dict):
+    # `torch.compile` can trace the first test, but not NumPy's.
+    if isinstance(value, (int, float)) or (np.ndim(value) == 0 and not isinstance(value, dict)):
         return check_positive(name, value[()] if isinstance(value, np.ndarray) else value)
     if hasattr(value, "keys") or not len(value):
         raise TypeError(

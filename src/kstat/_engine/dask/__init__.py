@@ -1,4 +1,4 @@
-"""The engine for Dask arrays; see interface.py and docs/dask.md.
+"""The engine for Dask arrays; see interface.py.
 
 Its tasks run the CPU engine on blocks of rows. Dask is imported only once one of its arrays comes.
 """

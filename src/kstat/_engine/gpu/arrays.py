@@ -12,7 +12,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from kstat._utils import Array, require_memory
 from kstat._utils.options import options, settings
 
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 TORCH_NAMES = {"rint": "round", "power": "pow", "equal": "eq", "invert": "bitwise_not"}
 
 
@@ -40,7 +41,7 @@ def as_tensor(value: Any, device: Any) -> Any:
         return value.tensor
     if isinstance(value, (np.ndarray, list)):
         # PyTorch takes neither read-only arrays nor negative strides.
-        return _torch().from_numpy(np.require(value, requirements="CWA")).to(device)
+        return _torch().from_numpy(np.require(np.asarray(value), None, ["C", "W", "A"])).to(device)
     if isinstance(value, tuple):
         return tuple(as_tensor(part, device) for part in value)
     return value.item() if isinstance(value, np.generic) else value
@@ -104,11 +105,11 @@ class DeviceArray(NDArrayOperatorsMixin):
         types = {name: _torch_type(dtype) for name, dtype in more.items()}
         return DeviceArray(getattr(self.tensor, name)(dim=axis, keepdim=keepdims, **types))
 
-    sum, any, all = (
-        functools.partialmethod(f, n)
-        for f, n in zip([_reduce] * 3, ("sum", "any", "all"), strict=True)
-    )
-    min, max = functools.partialmethod(_reduce, "amin"), functools.partialmethod(_reduce, "amax")
+    sum = functools.partialmethod(_reduce, "sum")
+    any = functools.partialmethod(_reduce, "any")
+    all = functools.partialmethod(_reduce, "all")
+    min = functools.partialmethod(_reduce, "amin")
+    max = functools.partialmethod(_reduce, "amax")
 
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("an array on a device reached code for main memory")

@@ -19,7 +19,7 @@ torch, triton = require("torch", "gpu"), require("triton", "gpu")
 
 from kstat._engine.gpu import passes  # noqa: E402
 
-MOST_STEPS = 160  # of a program; a longer one would take minutes to compile
+MOST_STEPS = 400  # of a program, enough for CKA of 20 bandwidths; more take minutes to compile
 LEAST_CAPABILITY = (8, 0)
 
 add_up, cost = cpu.add_up, tile_cost

@@ -1,84 +1,35 @@
-"""Cut a reduction into items for sweep.py, run them in slabs, and add up in a fixed order."""
+"""Run a reduction's items in slabs, and add up their sums in a fixed order."""
 
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import triton
 
 from kstat._engine import integers
-from kstat._engine.gpu import stages, sweep
+from kstat._engine.gpu import items, stages, sweep
 from kstat._engine.gpu.arrays import DeviceArray, as_tensor
-from kstat._engine.gpu.stages import Program
-from kstat._engine.points import Moment, Operation, Points, Pull, Total, pair_cost
+from kstat._engine.gpu.items import BELOW, MOST_SEGMENTS, SELF, Shape, cut, even_edges, spans_of
+from kstat._engine.points import Moment, Points, Pull, Total, each_output, pair_cost
 from kstat._utils import Array, progress_bar
 
 ROW_SUMS, TOTALS, MATRIX, PAIRED = range(4)  # as in sweep.py
-BELOW, ABOVE, SELF = 1, 2, 4
 SLAB_COST, SLAB_VALUES = 4e12, 2**25  # multiply-adds, some tenths of a second; and partial sums
-ITEMS, LONGEST = 4096, 16_384  # in a pass, to keep the device busy; and points in a segment
-MOST_MOMENTS, MOST_SEGMENTS = 6, 2**15  # in one launch
+MOST_MOMENTS = 6  # in one launch
+PULLED_BYTES = 256  # of each vector, in one item
 SMALL_GROUPS = 8  # rows; smaller ones share blocks
+SUBTRACTING_WIDTH = 16
 
 
-class Shape(NamedTuple):
-    height: int
-    width: int
-    warps: int
-    stages: int = 3
+class Slab(NamedTuple):
+    """Some blocks, with sums and pulls whose first axes are the segment and the block."""
 
-
-def _height_of_stack(steps: Sequence[tuple[int, ...]]) -> int:
-    changes = dict.fromkeys([Operation.ADD, Operation.MULTIPLY, Operation.REPLACE], -1)
-    changes |= {Operation.PROFILE: 0, Operation.DERIVE: 0, Operation.SEED: 2}
-    return max(itertools.accumulate(changes.get(step[0], 1) for step in steps))  # type: ignore[call-overload]
-
-
-def choose_shape(program: Program, n_moments: int, pulls: bool) -> Shape:
-    """The largest tiles that stay in registers."""
-    crowded = pulls or n_moments > 1 or _height_of_stack(program.steps) > 1
-    widest = max(step[2] * (step[0] >= sweep.EXPANDED.value) for step in program.steps)
-    if program.numbers.dtype == torch.float64 or sweep.PRODUCT.value in (
-        s[0] for s in program.steps
-    ):
-        return Shape(64, 16, 4, 2) if crowded or not widest else Shape(64, 64, 4)
-    if crowded or not widest:
-        return Shape(64, 32, 4, 2)
-    return (
-        Shape(128, 64, 4)
-        if widest <= 128
-        else Shape(128, 128, 8)
-        if widest < 768
-        else Shape(256, 128, 8)
-    )
-
-
-def cut(spans: Array, height: int) -> tuple[Array, Array]:
-    """Rows of `sweep`'s blocks, and the span that each came from.
-
-    A span is the start and stop of its own points and of their partners, and its flags.
-    """
-    counts = -((spans[:, 0] - spans[:, 1]) // height)
-    owners = np.arange(len(spans)).repeat(counts)
-    first, stop, low, high, flags = spans[owners].T
-    first = first + height * (np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners])
-    last = np.minimum(first + height, stop)
-    low = np.where(flags & BELOW, np.maximum(low, first), low)
-    high = np.where(flags & ABOVE, np.minimum(high, last), high)
-    return np.column_stack([first, last, low, np.maximum(high, low), low, flags]), owners
-
-
-def spans_of(regions: Array, mirrored: bool) -> tuple[Array, Array]:
-    """With the columns as own points, and the region of each span. Mirrored, the rows are too."""
-    top, bottom, left, right, upper = regions.T
-    square = (upper * mirrored * (top == left) * (bottom == right)).astype(bool)
-    down = np.column_stack([left, right, top, bottom, upper * np.where(square, SELF, SELF | ABOVE)])
-    across = np.column_stack([top, bottom, left, right, upper * (SELF | BELOW)])
-    twice = np.flatnonzero(~square & mirrored)
-    return np.vstack([down, across[twice]]), np.r_[np.arange(len(regions)), twice]
+    blocks: slice
+    sums: torch.Tensor
+    pulls: torch.Tensor
 
 
 class Pass:
@@ -94,90 +45,85 @@ class Pass:
         self.cost, self.device = pair_cost(own, 1), self.program.numbers.device
 
     @functools.cached_property
-    def _subtracting(self) -> Program:
+    def _subtracting(self) -> stages.Program:
         return self._lay_out(False)
 
-    def _weights(self, wanted: Sequence[Moment]) -> tuple[torch.Tensor, Array]:
-        """In units that keep them within float32's range."""
+    def _weights(self, wanted: Sequence[Moment]) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """In units that keep them within float32's range, and those units."""
         if all(moment.weights is None for moment in wanted):
-            return self.program.numbers, np.ones(len(wanted))
-        lines = np.array(
-            [np.ones(self.n_others) if m.weights is None else m.weights for m in wanted]
-        )
-        units = 2.0 ** np.frexp(np.abs(lines).max(axis=1))[1]
-        units[[moment.weights is None for moment in wanted]] = 1
-        return as_tensor(lines / units[:, None], self.device).to(self.program.numbers.dtype), units
-
-    def even_edges(self, blocks: Array, shape: Shape) -> Array:
-        """Of segments from each block's first partner."""
-        lengths = blocks[:, 3] - blocks[:, 2]
-        length = int(np.clip(lengths.sum() // ITEMS, 4 * shape.width, LONGEST))
-        length = (
-            max(length, int(lengths.max()) // MOST_SEGMENTS + shape.width)
-            // shape.width
-            * shape.width
-        )
-        return np.arange(0, max(int(lengths.max()), 1) + length, length)
+            return self.program.numbers, None
+        lines, units = np.zeros((len(wanted), self.n_others)), np.ones((len(wanted), 1))
+        for k, moment in enumerate(wanted):
+            if moment.weights is not None:
+                units[k] = 2.0 ** np.frexp(np.abs(moment.weights).max())[1]
+                lines[k] = moment.weights / units[k]
+        weights, moved_units = as_tensor((lines, units), self.device)
+        return weights.to(self.program.numbers.dtype), moved_units
 
     def run(
         self,
         reduction: int,
         blocks: Array,
-        edges: Array,
         shape: Shape,
         wanted: Sequence[Moment],
+        *,
+        edges: Array | None = None,
         pull: Pull | None = None,
         matrix: torch.Tensor | None = None,
-    ) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor]]:
-        """For each slab: its blocks, its sums, and its pulls; both by segment and block."""
+    ) -> Iterator[Slab]:
+        """Progress is shown, and Ctrl-C is seen, between slabs."""
+        if not len(blocks):
+            return
         (weights, units), numbers = self._weights(wanted), self.program.numbers
         moments = tuple((int(m.weights is not None), *m.factors) for m in wanted)
-        vectors: Any = numbers[:0] if pull is None else pull.vectors.tensor.contiguous()  # type: ignore[attr-defined]
-        width, kind = (0, 0) if pull is None else (vectors.shape[1], 1 + pull.signs)
-        part = (
-            min(max(triton.next_power_of_2(width), 16), 256 // numbers.element_size())
-            if pull
-            else 1
-        )
-        count, lines = len(edges) - 1, 1 if reduction in (TOTALS, MATRIX) else shape.height
-        costs = (blocks[:, 3] - blocks[:, 2]) * (
-            shape.height * self.cost * max(width // part, 1) / SLAB_COST
-        )
-        work = np.cumsum(costs + count * lines * (len(wanted) + width) / SLAB_VALUES)
-        table, marks = as_tensor((blocks.astype(np.int32), edges.astype(np.int32)), self.device)
+        edges = even_edges(blocks, shape) if edges is None else edges
+        vectors, width, kind, part = numbers, 0, 0, 1
+        if pull is not None:
+            vectors, kind = as_tensor(pull.vectors, self.device).contiguous(), 1 + pull.signs
+            width, most = vectors.shape[1], PULLED_BYTES // numbers.element_size()
+            part = min(max(triton.next_power_of_2(width), 16), most)
+        n_segments, n_parts = len(edges) - 1, max(triton.cdiv(width, part), 1)
+        lines = 1 if reduction in (TOTALS, MATRIX) else shape.height
+        costs = (blocks[:, 3] - blocks[:, 2]) * (shape.height * self.cost * n_parts / SLAB_COST)
+        work = np.cumsum(costs + n_segments * lines * (len(wanted) + width) / SLAB_VALUES)
         stops = np.unique(np.r_[0, np.searchsorted(work, np.arange(1, work[-1])), len(blocks)])
-        with progress_bar("kernel sums") as report:
-            for some in map(slice, stops[:-1].tolist(), stops[1:].tolist()):
-                items = count, some.stop - some.start
-                out = numbers.new_zeros((*items, len(wanted), lines), dtype=torch.float64)
-                pulls = numbers.new_zeros((*items, shape.height, width))
-                doubts = numbers.new_zeros(items, dtype=torch.int8)
-                grid = items[1], count, max(triton.cdiv(width, part), 1)
-                for redoes in (False, True):
-                    program = self._subtracting if redoes else self.program
-                    plan = program.steps, reduction, moments, kind, int(program.checks)
-                    stages.launch(
-                        sweep.sweep, grid, program.sources, program.numbers, table[some].clone(),
-                        marks, weights, out if matrix is None else matrix, doubts, vectors, pulls,
-                        self.n_others, 0 if matrix is None else matrix.stride(0), width,
-                        sweep.constants(plan), shape.height,
-                        min(shape.width, 16) if redoes else shape.width, part, redoes,
-                        num_warps=shape.warps, num_stages=shape.stages,
-                    )  # fmt: skip
-                    if not (program.checks and doubts.any()):
-                        break
-                yield (
-                    some,
-                    out * as_tensor(units[:, None], self.device) if (units != 1).any() else out,
-                    pulls,
+        marks = as_tensor(edges.astype(np.int32), self.device)
+
+        def run_slab(some: slice) -> Slab:
+            table = as_tensor(blocks[some].astype(np.int32), self.device)
+            size = n_segments, len(table)
+            sums = numbers.new_zeros((*size, len(wanted), lines), dtype=torch.float64)
+            pulls = numbers.new_zeros((*size, shape.height, width))
+            doubts = numbers.new_zeros(size, dtype=torch.int8)
+            out, stride = (sums, 0) if matrix is None else (matrix, matrix.stride(0))
+            arrays = table, marks, weights, out, doubts, vectors, pulls
+
+            def launch(program: stages.Program, tile_width: int, redoes: bool) -> None:
+                plan = program.steps, reduction, moments, kind, int(program.checks)
+                stages.launch(
+                    sweep.sweep,
+                    (len(table), n_segments, n_parts),
+                    *(program.sources, program.numbers, *arrays, self.n_others, stride, width),
+                    *(sweep.constants(plan), shape.height, tile_width, part, redoes),
+                    num_warps=shape.warps,
+                    num_stages=shape.stages,
                 )
-                report(work[some.stop - 1] / work[-1])
+
+            launch(self.program, shape.width, False)
+            if self.program.checks and doubts.any():
+                launch(self._subtracting, SUBTRACTING_WIDTH, True)
+            return Slab(some, sums if units is None else sums * units, pulls)
+
+        with progress_bar("kernel sums") as report:
+            for start, stop in itertools.pairwise(stops.tolist()):
+                yield run_slab(slice(start, stop))
+                report(work[stop - 1] / work[-1])
 
 
-def _credit(sums: Array, blocks: Array, found: torch.Tensor, factors: Array | float = 1.0) -> None:
-    """Add a slab's [segment, block, moment, line] sums to [moment, own point]."""
-    lines = found.sum(0).cpu().numpy() * np.reshape(factors, (-1, 1, 1))
-    places = np.minimum(blocks[:, :1] + np.arange(lines.shape[2]), sums.shape[1] - 1)
+def _credit(sums: Array, blocks: Array, slab: Slab, factors: Array | float = 1.0) -> None:
+    """Add a slab's sums to [moment, own point]."""
+    lines = slab.sums.sum(0).cpu().numpy() * np.reshape(factors, (-1, 1, 1))
+    places = np.minimum(blocks[slab.blocks, :1] + np.arange(lines.shape[2]), sums.shape[1] - 1)
     for total, own in zip(sums, lines.transpose(1, 0, 2), strict=True):
         total += np.bincount(places.ravel(), own.ravel(), len(total))
 
@@ -191,15 +137,10 @@ def moments(rows: Points, columns: Points, regions: Array, wanted: Sequence[Mome
     for both in np.unique(mirrored).tolist():
         alike = np.flatnonzero(mirrored == both)
         for some in np.split(alike, range(MOST_MOMENTS, len(alike), MOST_MOMENTS)):
-            shape, part = choose_shape(job.program, len(some), False), sums[some]
+            shape, part = items.choose_shape(job.program, len(some)), sums[some]
             blocks = cut(spans_of(regions, both)[0], shape.height)[0]
-            own = [wanted[k] for k in some]
-            for at, found, _ in (
-                job.run(ROW_SUMS, blocks, job.even_edges(blocks, shape), shape, own)
-                if len(blocks)
-                else ()
-            ):
-                _credit(part, blocks[at], found)
+            for slab in job.run(ROW_SUMS, blocks, shape, [wanted[k] for k in some]):
+                _credit(part, blocks, slab)
             sums[some] = part
     return sums / (1 + halved[:, None])
 
@@ -210,16 +151,18 @@ def pull(
     """The moments must be `Total`s, so half of each pair may go to either point."""
     assert all(isinstance(moment, Total) for moment in wanted)
     job, sums = Pass(points, points, regions), np.zeros((len(wanted), len(points)))
-    shape, (spans, of_span) = choose_shape(job.program, len(wanted), True), spans_of(regions, True)
+    shape = items.choose_shape(job.program, len(wanted), pulls=True)
+    spans, regions_of_spans = spans_of(regions, True)
     blocks, owners = cut(spans, shape.height)
-    total = torch.zeros_like(asked.vectors.tensor)  # type: ignore[attr-defined]
-    factors, edges = asked.factors[of_span[owners]], job.even_edges(blocks, shape)
-    for at, found, pulls in job.run(ROW_SUMS, blocks, edges, shape, wanted, asked):
-        pulls, cuts = pulls.sum(0), np.flatnonzero(np.diff(owners[at], prepend=-1, append=-1))
-        for a, b in itertools.pairwise(cuts.tolist()):
+    total = torch.zeros_like(as_tensor(asked.vectors, job.device))
+    factors = asked.factors[regions_of_spans[owners]]
+    for slab in job.run(ROW_SUMS, blocks, shape, wanted, pull=asked):
+        at, pulls = slab.blocks, slab.pulls.sum(0)
+        new_spans = np.flatnonzero(np.diff(owners[at], prepend=-1, append=-1))
+        for a, b in itertools.pairwise(new_spans.tolist()):
             first, last = blocks[at][a, 0], blocks[at][b - 1, 1]
             total[first:last].add_(pulls[a:b].flatten(0, 1)[: last - first], alpha=factors[at][a])
-        _credit(sums, blocks[at], found, factors[at] / 2)
+        _credit(sums, blocks, slab, factors[at] / 2)
     return sums, DeviceArray(total)
 
 
@@ -231,57 +174,46 @@ def group_sums(
     if not flags and len(column_sizes) > len(row_sizes):
         turned = group_sums(columns, rows, regions[:, [2, 3, 0, 1, 4]], column_sizes, row_sizes)
         return np.ascontiguousarray(turned.transpose(0, 2, 1))
-    job, wanted = Pass(rows, columns, regions), [Moment((k,)) for k in range(rows.n_outputs)]
-    shape, whole = (
-        choose_shape(job.program, len(wanted), False),
-        len(rows) >= SMALL_GROUPS * len(row_sizes),
-    )
+    job, wanted = Pass(rows, columns, regions), each_output(rows)
+    shape = items.choose_shape(job.program, len(wanted))
+    whole = len(rows) >= SMALL_GROUPS * len(row_sizes)  # then no block spans two groups either
     own = np.r_[0, np.cumsum(row_sizes)] if whole else np.array([0, len(rows)])
-    blocks, owners = cut(
-        np.column_stack(np.broadcast_arrays(own[:-1], own[1:], 0, len(columns), flags)),
-        shape.height,
-    )
-    stops, blocks[:, 4] = np.cumsum(column_sizes), 0
-    length = int(job.even_edges(blocks, shape)[1])
-    edges = np.concatenate(
-        [
-            *(np.arange(b - n, b, length) for b, n in zip(stops, column_sizes, strict=True)),
-            stops[-1:],
-        ]
-    )
-    groups, table = (
-        np.searchsorted(stops, edges[:-1], "right"),
-        np.zeros((len(wanted), len(row_sizes), len(stops))),
-    )
-    of_row = np.arange(len(row_sizes)).repeat(row_sizes) if not whole else owners
+    spans = np.column_stack(np.broadcast_arrays(own[:-1], own[1:], 0, len(columns), flags))
+    blocks, owners = cut(spans, shape.height)
+    blocks[:, 4] = 0  # all blocks share the edges
+    stops, length = np.cumsum(column_sizes), int(even_edges(blocks, shape)[1])
+    edges = np.union1d(np.arange(0, stops[-1], length), stops)
+    groups = np.searchsorted(stops, edges[:-1], "right")
+    table = np.zeros((len(wanted), len(row_sizes), len(stops)))
+    of_line = owners if whole else np.arange(len(row_sizes)).repeat(row_sizes)
     for first in range(0, len(groups), MOST_SEGMENTS):
         met, starts = np.unique(groups[first : first + MOST_SEGMENTS], return_index=True)
-        marks = edges[first : first + MOST_SEGMENTS + 1]
-        for at, found, _ in job.run(TOTALS if whole else ROW_SUMS, blocks, marks, shape, wanted):
-            labels = of_row[at] if whole else of_row[blocks[at][0, 0] : blocks[at][-1, 1]]
-            lines = (
-                found.permute(2, 1, 3, 0).flatten(1, 2)[:, : len(labels)].contiguous().cpu().numpy()
-            )
+        some = edges[first : first + MOST_SEGMENTS + 1]
+        for at, sums, _ in job.run(
+            TOTALS if whole else ROW_SUMS, blocks, shape, wanted, edges=some
+        ):
+            labels = of_line[at] if whole else of_line[blocks[at][0, 0] : blocks[at][-1, 1]]
+            lines = sums.permute(2, 1, 3, 0).flatten(1, 2)[:, : len(labels)].contiguous().cpu()
             present, tops = np.unique(labels, return_index=True)
-            lines = np.add.reduceat(np.add.reduceat(lines, tops, axis=1), starts, axis=2)
-            table[:, present[:, None], met] += lines
+            by_rows = np.add.reduceat(lines.numpy(), tops, axis=1)
+            table[:, present[:, None], met] += np.add.reduceat(by_rows, starts, axis=2)
     return table
 
 
 def matrix(rows: Points, columns: Points) -> Array:
-    job, wanted = Pass(rows, columns, None), [Moment((k,)) for k in range(rows.n_outputs)]
-    shape = choose_shape(job.program, 2, False)
+    job, wanted = Pass(rows, columns, None), each_output(rows)
+    shape = items.choose_shape(job.program, len(wanted))
     blocks = cut(np.array([[0, len(rows), 0, len(columns), 0]]), shape.height)[0]
     out = job.program.numbers.new_empty((len(wanted), len(rows), len(columns)))
-    for _ in job.run(MATRIX, blocks, job.even_edges(blocks, shape), shape, wanted, matrix=out):
+    for _ in job.run(MATRIX, blocks, shape, wanted, matrix=out):
         pass
     return out.cpu().numpy().astype(np.float64, copy=False)
 
 
 def paired(rows: Points, columns: Points) -> Array:
-    job, wanted = Pass(rows, columns, None), [Moment((k,)) for k in range(rows.n_outputs)]
+    job, wanted = Pass(rows, columns, None), each_output(rows)
     shape, sums = Shape(128, 1, 4), np.zeros((len(wanted), len(rows)))
     blocks = cut(np.array([[0, len(rows), 0, 1, 0]]), shape.height)[0]
-    for at, found, _ in job.run(PAIRED, blocks, np.array([0, 1]), shape, wanted):
-        _credit(sums, blocks[at], found)
+    for slab in job.run(PAIRED, blocks, shape, wanted):
+        _credit(sums, blocks, slab)
     return sums

@@ -1,12 +1,12 @@
 """The primitives of kstat_ext/simd.h, in Triton, without libdevice: the interpreter lacks it."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 from triton import language as tl
 
 jit: Any = triton.jit
-vec = tl.tensor
+vec: TypeAlias = tl.tensor  # a tile, a number or a pointer; in sweep.py also a tuple of them
 
 
 @jit

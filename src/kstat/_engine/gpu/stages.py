@@ -110,7 +110,7 @@ def _expanded(step: Step, sides: Sequence[torch.Tensor], scale: torch.Tensor) ->
         torch.cat(
             [
                 torch.linalg.vector_norm((part - centre) * scale, dim=1)
-                for part in side.split(step_rows)
+                for part in torch.split(side, step_rows)
             ]
         ).square_()
         for side in sides

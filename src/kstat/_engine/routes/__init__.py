@@ -1,4 +1,4 @@
-"""Faster ways than the tiles to the same sums. See docs/exact-routes.md.
+"""Faster ways than the tiles to the same sums. See docs/reference/routes.md.
 
 A call over all pairs is offered to two planners, and the cheapest plan runs if it beats the tiles:
 
