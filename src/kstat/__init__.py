@@ -1,6 +1,8 @@
 """Kernel hypothesis tests in linear memory.
 
-docs/architecture.md follows a call through the code.
+`mmd_test` asks whether samples differ. `hsic_test`, `dhsic_test` and `conditional_test` ask whether
+variables are dependent. `screen` finds the columns concerned, and `Baseline` tests many windows
+against one reference. docs/architecture.md follows a call through the code.
 """
 
 import importlib as _importlib

@@ -45,6 +45,18 @@ class Finding:
         findings, and the result's `pvalue` decides.
     text
         What was found, in plain words.
+
+    Notes
+    -----
+    A result lists at most 20 findings. Trust the first most, since one change can show in several
+    views. Within pairs or strata the figures weight both samples alike, and say "like for like".
+
+    Examples
+    --------
+    >>> x, y = ["north", "south"] * 100, ["north", "south"] * 90 + ["unknown"] * 20
+    >>> finding = kstat.mmd_test(x, y, rng=0).findings[0]
+    >>> finding.view, finding.columns, finding.text
+    ('category', (0,), "the value is 'unknown' in 10% of y, against 0%")
     """
 
     view: str
@@ -102,6 +114,27 @@ class TestResult:
         empty if `pvalue` is above .05, or if one kernel was tested.
     notes
         What kstat noticed, in plain words, such as columns that it ignored.
+
+    Notes
+    -----
+    `effect_size` is √(MMD² / `effect_scale.unit`), and 0 where MMD² is negative. It is Cohen's d
+    along the direction in which the kernel sees the samples differ, whatever the numbers of rows
+    and columns. Tests of dependence, tests of three or more samples, and sequential tests have
+    None. To test whether an effect exceeds some size, use the `margin` of `Baseline.test`.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200))
+    >>> kstat.mmd_test(x, y + 0.5, kernel=kstat.kernels.Gaussian(1.0), rng=0)
+    TestResult(
+      statistic 0.0180595 (unbiased MMD²)
+      pvalue    0.0025
+      effect    0.327
+      kernel    Gaussian(bandwidth=1.0)
+      method    'exact'
+      null      Permutation(n_resamples=9999, bins='auto'), exact level
+      rows      200 + 200
+    )
     """
 
     __test__ = False  # not for pytest to collect
@@ -131,18 +164,35 @@ class TestResult:
             self.null_distribution.flags.writeable = False
 
     def confidence_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
-        """An approximate interval (low, high) for the true value of `statistic`, under `kernel`.
+        """An approximate interval for the true value of `statistic`, under `kernel`.
 
-        With many rows every difference is significant; this says how large it is. Neither limit
-        is negative. It needs at least four independent rows, groups or runs in each sample.
+        Parameters
+        ----------
+        confidence_level
+            Between 0 and 1.
+
+        Returns
+        -------
+        ConfidenceInterval
+            A named pair (`low`, `high`). Neither limit is negative.
+
+        Notes
+        -----
+        The error comes from a jackknife over the test's own bins, so it takes no further pass. The
+        interval is not symmetric, since the variance and skewness of MMD² grow with its true value.
+        Near the threshold it can disagree with the p-value about 0.
+
+        It needs at least four independent rows, groups or runs in each sample. HSIC, pairs and
+        strata have none, and raise `ValueError`.
 
         Examples
         --------
+        The true MMD² here is 0.177.
+
         >>> x, y = np.random.default_rng(0).normal(size=(2, 2000))
         >>> result = kstat.mmd_test(x, y + 1, kernel=kstat.kernels.Gaussian(1.0), rng=0)
-        >>> low, high = result.confidence_interval()
-        >>> low < 0.1773 < high  # the true MMD²
-        True
+        >>> np.round(result.confidence_interval(), 2)
+        array([0.15, 0.2 ])
         """
         if not isinstance(confidence_level, numbers.Real):
             raise TypeError(f"confidence_level must be a number, not {confidence_level!r}")
@@ -161,7 +211,17 @@ class TestResult:
         return normal_interval(self.statistic, self.standard_error, tail)
 
     def effect_interval(self, confidence_level: float = 0.95) -> ConfidenceInterval:
-        """An approximate interval (low, high) for `effect_size`, where there is one for MMD².
+        """An approximate interval for `effect_size`, where there is one for MMD².
+
+        Parameters
+        ----------
+        confidence_level
+            Between 0 and 1.
+
+        Returns
+        -------
+        ConfidenceInterval
+            A named pair (`low`, `high`), in standard deviations.
 
         Examples
         --------
@@ -183,7 +243,13 @@ class TestResult:
         self.__post_init__()
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain values that `json.dumps` accepts; kernels and nulls as their text."""
+        """The fields as plain values that `json.dumps` accepts.
+
+        Returns
+        -------
+        dict
+            A key for each attribute. Arrays become lists, and kernels and nulls their text.
+        """
         return {f.name: _plain(getattr(self, f.name)) for f in dataclasses.fields(self)}
 
     def __eq__(self, other: object) -> bool:

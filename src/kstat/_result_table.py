@@ -39,11 +39,28 @@ class ResultTable:
         return self._rows(np.flatnonzero(self.adjusted_pvalue <= fdr))
 
     def to_dict(self) -> dict[str, list[Any]]:
-        """Each field as a list of plain values."""
+        """The table as plain values.
+
+        Returns
+        -------
+        dict
+            A list for each field that has an entry in every row.
+        """
         return {name: v.tolist() for name in self._listed if (v := getattr(self, name)) is not None}
 
     def to_frame(self, backend: Any = "pandas") -> Any:
-        """The table as a data frame of "pandas", "polars" or "pyarrow"."""
+        """The table as a data frame.
+
+        Parameters
+        ----------
+        backend
+            "pandas", "polars" or "pyarrow". It must be installed.
+
+        Returns
+        -------
+        DataFrame
+            That library's table, with the fields of `to_dict` as columns.
+        """
         import narwhals as nw
 
         return nw.from_dict(self.to_dict(), backend=backend).to_native()

@@ -80,8 +80,33 @@ def total(
 ) -> float:
     """The sum of K, or with `weights` the form wᵀKw.
 
-    With two samples `weights` is a pair, one vector for each. With one, `diagonal=False` leaves
-    out the terms i = j.
+    Parameters
+    ----------
+    x, y
+        Rows by columns, as for `kstat.mmd2`. Without `y`, K pairs the rows of x with each other.
+    kernel
+        From `kstat.kernels`; None means `Auto()`.
+    weights
+        A number for each row. With two samples, a pair of such vectors.
+    diagonal
+        False leaves out the terms i = j. That needs a single sample.
+    nan_policy
+        "raise" or "keep". Omitting rows would shift them against your weights, so drop them first.
+
+    Returns
+    -------
+    float
+        The sum.
+
+    Examples
+    --------
+    Sums of parts add up if they share a fitted kernel.
+
+    >>> x = np.random.default_rng(0).normal(size=(100, 3))
+    >>> kernel = kstat.kernels.Gaussian().fit(x)
+    >>> parts = [kstat.gram.total(part, x, kernel=kernel) for part in (x[:40], x[40:])]
+    >>> round(sum(parts), 2), round(kstat.gram.total(x, kernel=kernel), 2)
+    (5965.79, 5965.79)
     """
     rows, columns = _prepare(x, y, kernel, nan_policy, diagonal)
     left = right = None
@@ -104,7 +129,25 @@ def total(
 def multiply(
     x: Any, y: Any = None, *, vectors: Any, kernel: Kernel | None = None, nan_policy: str = "raise"
 ) -> Array:
-    """K @ vectors, for one vector or a matrix with one in each column."""
+    """The product K @ vectors.
+
+    Parameters
+    ----------
+    x, y, kernel, nan_policy
+        As for `total`.
+    vectors
+        One vector, or a matrix with one in each column. Each has an entry for each column of K.
+
+    Returns
+    -------
+    ndarray
+        A row for each row of x, and as many axes as `vectors`.
+
+    Examples
+    --------
+    >>> kstat.gram.multiply([1, 2, 3], vectors=[1, 0, 1], kernel=kstat.kernels.Linear())
+    array([ 4.,  8., 12.])
+    """
     return _times(*_prepare(x, y, kernel, nan_policy), vectors)
 
 
@@ -117,7 +160,25 @@ def row_sums(
     diagonal: bool = True,
     nan_policy: str = "raise",
 ) -> Array:
-    """The sum of each row of K. With one sample, `diagonal=False` leaves out K[i, i]."""
+    """The sum of each row of K.
+
+    Parameters
+    ----------
+    x, y, kernel, diagonal, nan_policy
+        As for `total`.
+
+    Returns
+    -------
+    ndarray
+        A sum for each row of x.
+
+    Examples
+    --------
+    The row with the least sum is the one least like the others.
+
+    >>> kstat.gram.row_sums([0, 1, 2, 9], kernel=kstat.kernels.Gaussian(1.0)).round(2)
+    array([1.74, 2.21, 1.74, 1.  ])
+    """
     rows, columns = _prepare(x, y, kernel, nan_policy, diagonal)
     return _times(rows, columns, np.ones(len(rows if columns is None else columns)), diagonal)
 
@@ -126,10 +187,27 @@ def row_sums(
 def row_moments(
     *variables: Any, kernel: Any = None, diagonal: bool = True, nan_policy: str = "raise"
 ) -> dict[str, Array]:
-    """Row sums of K and K∘K, under the keys "k" and "kk", in one pass.
+    """The row sums of K and of its squared entries, in one pass.
 
-    Given a second variable on the same rows, with matrix L, also "l", "ll" and "kl".
-    `kernel` is one kernel for both, or a pair.
+    Parameters
+    ----------
+    *variables
+        One variable, with matrix K, or two on the same rows, with matrices K and L.
+    kernel
+        One kernel for both, or a pair.
+    diagonal, nan_policy
+        As for `total`.
+
+    Returns
+    -------
+    dict
+        The row sums of K and K∘K under "k" and "kk", where ∘ multiplies entry by entry. Two
+        variables also give "l", "ll" and "kl".
+
+    Examples
+    --------
+    >>> kstat.gram.row_moments([1, 2, 3], kernel=kstat.kernels.Linear())
+    {'k': array([ 6., 12., 18.]), 'kk': array([ 14.,  56., 126.])}
     """
     if len(variables) not in (1, 2):
         raise TypeError(f"row_moments takes one or two variables, not {len(variables)}")
@@ -156,9 +234,26 @@ def group_sums(
     diagonal: bool = True,
     nan_policy: str = "raise",
 ) -> Array:
-    """The table whose entry [a, b] sums K over rows in group a and columns in group b.
+    """The sums of K between each pair of groups.
 
-    `groups` has one label for each row; the table follows the order of `np.unique(groups)`.
+    Parameters
+    ----------
+    x, kernel, diagonal, nan_policy
+        As for `total`.
+    groups
+        A label for each row. None may be missing.
+
+    Returns
+    -------
+    ndarray
+        Entry [a, b] sums K over rows in group a and columns in group b, in the order of
+        `np.unique(groups)`.
+
+    Examples
+    --------
+    >>> kstat.gram.group_sums([1, 2, 4], groups=["a", "a", "b"], kernel=kstat.kernels.Linear())
+    array([[ 9., 12.],
+           [12., 16.]])
     """
     rows, _ = _prepare(x, None, kernel, nan_policy, diagonal)
     read_samples({"groups": groups}, "raise", 1)  # refuses missing labels
@@ -175,7 +270,25 @@ def group_sums(
 def operator(
     x: Any, y: Any = None, *, kernel: Kernel | None = None, nan_policy: str = "raise"
 ) -> "LinearOperator":
-    """K as a SciPy `LinearOperator`, for iterative solvers. Each product is one pass."""
+    """K as a SciPy `LinearOperator`, for iterative solvers.
+
+    Parameters
+    ----------
+    x, y, kernel, nan_policy
+        As for `total`.
+
+    Returns
+    -------
+    scipy.sparse.linalg.LinearOperator
+        Each product with it, or with its transpose, is one pass over the pairs of rows.
+
+    Examples
+    --------
+    >>> from scipy.sparse.linalg import eigsh
+    >>> k = kstat.gram.operator(np.linspace(0, 5, 100), kernel=kstat.kernels.Gaussian(1.0))
+    >>> np.sort(eigsh(k, 3, v0=np.arange(100.0))[0]).round(1)
+    array([16.1, 29.9, 43.7])
+    """
     from scipy.sparse.linalg import LinearOperator
 
     rows, columns = _prepare(x, y, kernel, nan_policy)

@@ -145,10 +145,7 @@ def _read(
 
 @reads_tensors(is_float=True)
 def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise") -> float:
-    """The d-variable HSIC (Pfister et al. 2018), which is 0 under joint independence.
-
-    This is the biased estimate, so it is never negative, and for two variables it equals
-    `hsic(x, y, estimator="biased")`. It takes one pass over all pairs of rows, in linear memory.
+    """The d-variable HSIC (dHSIC): how far several variables are from joint independence.
 
     Parameters
     ----------
@@ -158,6 +155,23 @@ def dhsic(*variables: Any, kernel: KernelChoice = None, nan_policy: str = "raise
         One kernel for all variables, or a tuple with one each; None means `Auto()`.
     nan_policy
         "raise", "omit" to drop rows missing in any variable, or "keep" to treat missing as a value.
+
+    Returns
+    -------
+    float
+        The biased estimate, which is never negative. For two variables it equals
+        `hsic(x, y, estimator="biased")`.
+
+    Notes
+    -----
+    dHSIC is the MMD² between the joint distribution and the product of all the margins. It takes
+    one pass over all pairs of rows, in linear memory. The bias is of order 1/n and grows with the
+    number of variables, so compare values only at equal sizes.
+
+    References
+    ----------
+    - Pfister, Bühlmann, Schölkopf and Peters (2018). Kernel-based tests for joint independence.
+      *Journal of the Royal Statistical Society B* 80, 5–31.
 
     Examples
     --------
@@ -181,13 +195,7 @@ def dhsic_test(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> TestResult:
-    """Test whether variables are jointly independent.
-
-    Each variable gets an `hsic_test` against all those before it. Those tests are independent under
-    the null, so Fisher's method combines them; `result.details` lists their "step_pvalues" and
-    "step_nulls". The default kernel also searches all pairs of columns, and `result.findings` names
-    them. Up to 256 rows and 10 variables, dHSIC is recomputed too, with each variable shuffled
-    separately, and the level is exact. These parts share the level.
+    """Test whether variables are jointly independent, and not only pair by pair.
 
     Parameters
     ----------
@@ -202,11 +210,41 @@ def dhsic_test(
     rng
         A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
 
+    Returns
+    -------
+    TestResult
+        With the `pvalue` and the biased dHSIC as `statistic`. Where the chain runs,
+        `details["step_pvalues"]` shows which variable brought the dependence in, and
+        `details["step_nulls"]` lists the nulls.
+
+    Notes
+    -----
+    Up to three tests share the level, in about equal parts:
+
+    1. A chain: `hsic_test` of each variable against all those before it. These tests are
+       independent under the null, so Fisher's method combines them.
+    2. With `kernel=None`, every pair of columns. `result.findings` names them.
+    3. Up to 256 rows and 10 variables, dHSIC itself, with each variable shuffled separately. With
+       `null="permutation"` and a kernel of your own, this one runs alone where it can.
+
+    The level is exact where the third runs, and with `null="permutation"`. Otherwise d variables
+    cost d − 1 tests of HSIC and the statistic, and the p-value reaches as far as theirs.
+
+    The chain is valid in any order, but its p-value depends on the order. Put the variable that the
+    others may drive last. The test notices series and copied rows, but takes no groups.
+
+    References
+    ----------
+    - Pfister et al. (2018), as for `dhsic`.
+
     Examples
     --------
-    >>> x, y, noise = np.random.default_rng(0).normal(size=(3, 200))
-    >>> kstat.dhsic_test(x, y, np.sign(x * y) * abs(noise), rng=0).pvalue < 0.01
-    True
+    z is independent of x and of y, but not of both together.
+
+    >>> x, y, noise = np.random.default_rng(0).normal(size=(3, 400))
+    >>> result = kstat.dhsic_test(x, y, np.sign(x * y) * abs(noise), rng=0)
+    >>> print(f"{result.pvalue:.0e}", [f"{p:.0e}" for p in result.details["step_pvalues"]])
+    7e-16 ['1e-01', '7e-17']
     """
     chosen, rng = choose_method(method, "hsic_test", "dhsic_test"), generator(rng)
     named = choose_null(null, (Permutation, Spectral, Gamma), "dhsic_test")

@@ -26,9 +26,7 @@ def mmd2(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> float:
-    """The squared maximum mean discrepancy between two samples (Gretton et al. 2012).
-
-    The exact method takes time O((m + n)²·d) and memory O((m + n)·d).
+    """The squared maximum mean discrepancy (MMD²): how far apart two samples are.
 
     Parameters
     ----------
@@ -48,12 +46,37 @@ def mmd2(
     nan_policy
         "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
 
+    Returns
+    -------
+    float
+        The estimate of MMD². For a p-value and an effect size, use `mmd_test`.
+
+    Notes
+    -----
+    A kernel k says how alike two rows are. With x, x′ drawn from one distribution and y, y′ from
+    the other,
+
+        MMD² = E k(x, x′) + E k(y, y′) − 2·E k(x, y).
+
+    Under a Gaussian kernel it is 0 only if the distributions are equal. Its scale depends on the
+    kernel, so compare values only under one fitted kernel.
+
+    For m and n rows of d columns, the exact method takes time O((m + n)²·d) and memory
+    O((m + n)·d).
+
+    References
+    ----------
+    - Gretton, Borgwardt, Rasch, Schölkopf and Smola (2012). A kernel two-sample test. *Journal of
+      Machine Learning Research* 13, 723–773.
+
     Examples
     --------
-    >>> from kstat.kernels import Gaussian
-    >>> x = np.arange(5.0)
-    >>> round(kstat.mmd2(x, x**2, kernel=Gaussian(2.0)), 6)
-    -0.019825
+    The value is near 0 for one distribution, and grows with a shift.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 500))
+    >>> kernel = kstat.kernels.Gaussian(1.0)
+    >>> [round(kstat.mmd2(x, y + shift, kernel=kernel), 3) for shift in (0, 0.5, 1)]
+    [0.0, 0.041, 0.171]
     """
     chosen, unbiased = choose_method(method, "mmd2"), is_unbiased(estimator)
     samples, _ = read_samples(
@@ -79,20 +102,20 @@ def mmd_test(
 ) -> TestResult:
     """Test whether two or more samples come from one distribution.
 
-    The statistic is the unbiased MMD². For more samples it is about the mean of the pairwise
-    values, weighted by the products of the sizes. The default null permutes shuffled bins of rows
-    (Domingo-Enrich, Dwivedi and Mackey 2025): its level is exact, and it adds little to the time
-    of `mmd2`.
+    A t-test compares one mean. This also compares spreads, tails, labels and correlations, in any
+    number of columns, under one p-value.
 
     Parameters
     ----------
     x, y, *more
         The samples, as for `mmd2`; at most 500.
     kernel
-        As for `mmd2`. "adaptive" also tries fine bandwidths, and an `Aggregate` tries the kernels
-        that it lists, under one p-value; `result.kernel` is the one that found the difference.
-    method, nan_policy
-        As for `mmd2`.
+        None tries several views of the data, and reports `findings`. A kernel from `kstat.kernels`
+        is tested alone. "adaptive" also tries fine bandwidths, and an `Aggregate` tries the kernels
+        that it lists; `result.kernel` is the one that found the difference.
+    method
+        "auto" is exact up to about 240,000 pooled rows of ten columns, and about linear in the rows
+        beyond. See `kstat.methods`.
     null
         "auto" is `Permutation()`, whose smallest p-value is 1e-4. But it looks at the rows first,
         and moves runs of a time series, or copies of a row, together. A named null takes the rows
@@ -107,12 +130,44 @@ def mmd_test(
         group are swapped together.
     rng
         A seed or `numpy.random.Generator`. One seed gives the same bits on any number of threads.
+    nan_policy
+        As for `mmd2`.
+
+    Returns
+    -------
+    TestResult
+        With the `pvalue`, the unbiased MMD² as `statistic`, the `findings` and, for two samples,
+        an `effect_size`.
+
+    Notes
+    -----
+    With more than two samples the statistic is about the mean of the pairwise MMD², weighted by
+    the products of the sizes.
+
+    The default null shuffles each sample, cuts it into bins, and permutes whole bins between the
+    samples. Its level is exact, and it adds little to the time of `mmd2`.
+
+    With `kernel=None`, the statistic and the effect size belong to one kernel on all columns, whose
+    own p-value is `details["joint_pvalue"]`. They can be small while another view rejects.
+
+    References
+    ----------
+    - Gretton et al. (2012), as for `mmd2`.
+    - Domingo-Enrich, Dwivedi and Mackey (2025). Cheap permutation testing. arXiv:2502.07672.
+    - Schrab, Kim, Albert, Laurent, Guedj and Gretton (2023). MMD aggregated two-sample test.
+      *Journal of Machine Learning Research* 24(194).
 
     Examples
     --------
+    The means are equal, but one column is twice as spread out.
+
     >>> x, y = np.random.default_rng(0).normal(size=(2, 300, 4))
-    >>> kstat.mmd_test(x, 1.5 * y, rng=0).pvalue
+    >>> y[:, 2] *= 2
+    >>> result = kstat.mmd_test(x, y, rng=0)
+    >>> result.pvalue
     0.0001
+    >>> print(result.findings[0])
+    column 2 is more spread out in y
     """
     chosen, rng = choose_method(method, "mmd_test"), generator(rng)
     named, passed = label_samples([x, y, *more]), list[Passed]()

@@ -58,11 +58,18 @@ def options(
         "cuda", or one such as "cuda:1", takes the sums over pairs to that GPU. By default CUDA
         tensors go to their own; with "cpu" they are copied to main memory.
 
+    Returns
+    -------
+    context manager
+        It restores the earlier settings at the end of the block. Blocks may be nested; an option
+        that is left out keeps its value.
+
     Examples
     --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 500))
     >>> with kstat.options(threads=1):
-    ...     kstat.mmd2([0, 1, 2], [0, 1, 2], estimator="biased") < 1e-12
-    True
+    ...     print(f"{kstat.mmd2(x, y + 1):.3f}")
+    0.169
     """
     changes: dict[str, Any] = {}
     if threads is not None:

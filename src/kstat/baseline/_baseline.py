@@ -43,10 +43,6 @@ MOST_NOTES = 8
 class Baseline:
     """A reference, fitted once, to test many windows or groups against.
 
-    It keeps up to 65,536 of the reference's rows, within 80 MB, and their sums. A window of
-    independent rows then costs only its pairs with those, and has an approximate p-value that
-    reaches far into the tail. Other windows get `mmd_test` against the kept rows.
-
     Parameters
     ----------
     reference
@@ -58,6 +54,32 @@ class Baseline:
     rng
         For the rows that are kept, and for any permutations. The default is a fixed seed.
 
+    Attributes
+    ----------
+    kernel
+        The fitted kernel.
+    n_rows
+        The rows of the reference, of which only some may be kept.
+
+    Notes
+    -----
+    A baseline keeps at most 65,536 rows, and at most 80 MB of them: random rows, whole groups, or
+    four stretches of a series. Rarer things in a larger reference may be lost.
+
+    The *quick test* reuses the sums of those rows, so a window costs only its pairs with them. Its
+    p-value is approximate and reaches far below 1e-4; `result.null` is `Spectral()`. It runs if
+
+    - at least 1,000 rows are kept, and four times as many as the window has;
+    - neither side is a series, or has copied rows, `groups` or `strata`;
+    - the kernel is one bounded kernel, as the default is;
+    - `method` is "auto" or "exact", and `null` is "auto".
+
+    Otherwise the slower `mmd_test` runs on the kept rows: up to 16,384, or 48 for each of the
+    window's if that is more. Its default p-value stops at 1e-4.
+
+    A long stretch of a seasonal series is often rejected, and rightly: July does differ from the
+    whole year. Use a reference from the same season, remove the season, or set a margin.
+
     Examples
     --------
     >>> g = np.random.default_rng(0)
@@ -65,8 +87,10 @@ class Baseline:
     >>> window = g.normal(size=(500, 8))
     >>> window[:, 2] += 0.5
     >>> result = baseline.test(window)
-    >>> round(result.effect_size, 1), result.findings[0].columns, result.pvalue < 1e-9
-    (0.6, (2,), True)
+    >>> print(f"p = {result.pvalue:.0e}, effect {result.effect_size:.1f}")
+    p = 2e-31, effect 0.6
+    >>> print(result.findings[0])
+    column 2 is higher in window
     """
 
     @reads_tensors()
@@ -209,7 +233,7 @@ class Baseline:
             At least two rows of the reference's columns.
         margin
             Test instead whether `effect_size` exceeds this, so that many rows do not alarm on a
-            change too small to matter.
+            change too small to matter. Not with strata, or the linear and block methods.
         groups, strata
             As for the reference. Strata are needed if it has them.
 
@@ -217,6 +241,15 @@ class Baseline:
         -------
         TestResult
             With `effect_size`, `findings`, and a test and an effect for each of `columns`.
+
+        Examples
+        --------
+        A shift of 0.4 standard deviations is clearly above 0.1, but not above 0.5.
+
+        >>> g = np.random.default_rng(0)
+        >>> baseline, window = kstat.Baseline(g.normal(size=3000)), g.normal(0.4, size=500)
+        >>> [round(baseline.test(window, margin=size).pvalue, 2) for size in (0.1, 0.5)]
+        [0.0, 0.77]
         """
         margin = None if margin is None else check_positive("margin", margin, zero=True)
         sample, passed = self._window(window, groups, strata)
@@ -236,18 +269,27 @@ class Baseline:
 
     @reads_tensors()
     def score_rows(self, window: Any, *, groups: Any = None, strata: Any = None) -> Array:
-        """A score for each row of the window: the higher, the more it carries the difference.
+        """Score each row of the window by how much of the difference it carries.
 
-        The scores have mean 0 and deviation 1, and are NaN for omitted rows. They rank the rows
-        even if nothing differs, so test the window first. Columns that `groups` and `strata` name
-        are left out.
+        The scores rank the rows even if nothing differs, so test the window first.
+
+        Parameters
+        ----------
+        window, groups, strata
+            As for `test`. The columns that `groups` and `strata` name are only left out.
+
+        Returns
+        -------
+        ndarray
+            A score for each row, with mean 0 and standard deviation 1; NaN for an omitted row.
 
         Examples
         --------
         >>> reference, window = np.random.default_rng(0).normal(size=(2, 1000, 4))
         >>> window[:30, 1] += 10
-        >>> int(np.argsort(-kstat.Baseline(reference).score_rows(window))[:30].max())
-        29
+        >>> scores = kstat.Baseline(reference).score_rows(window)
+        >>> print(f"faulty rows {scores[:30].mean():.1f}, others {scores[30:].mean():.1f}")
+        faulty rows 5.2, others -0.2
         """
         sample, passed = self._read(window, "window", 2, groups, strata)
         batch = self._batch(self._schema.conform(sample.table, "the reference"))
@@ -306,12 +348,21 @@ class Baseline:
         margin, groups, strata
             As for `test`.
 
+        Returns
+        -------
+        GroupResult
+            A row for each group, in the order of the labels. The adjusted p-values hold the false
+            discovery rate.
+
         Examples
         --------
         >>> g = np.random.default_rng(0)
         >>> baseline, days = kstat.Baseline(g.normal(size=(5000, 3))), np.arange(7).repeat(300)
         >>> rows = g.normal(size=(2100, 3)) + 0.4 * (days[:, None] == 5)
-        >>> baseline.test_groups(rows, by=days).significant(0.01).group.tolist()
+        >>> table = baseline.test_groups(rows, by=days)
+        >>> table.effect_size.round(1)
+        array([0. , 0. , 0. , 0. , 0. , 0.6, 0. ])
+        >>> table.significant(0.01).group.tolist()
         [5]
         """
         margin = None if margin is None else check_positive("margin", margin, zero=True)
@@ -372,15 +423,43 @@ class Baseline:
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the baseline to one file, which holds the kept rows of the reference.
+        """Write the baseline to one file.
 
-        An older file at `path` is replaced only when the new one is complete.
+        The file holds rows of the reference, so guard it like the data.
+
+        Parameters
+        ----------
+        path
+            The file. An older one is replaced only when the new one is complete.
+
+        Notes
+        -----
+        `Custom` and `Precomputed` kernels cannot be saved.
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     kstat.Baseline(np.random.default_rng(0).normal(size=200)).save(f"{folder}/a.kstat")
+        ...     kstat.Baseline.load(f"{folder}/a.kstat").n_rows
+        200
         """
         _file.write(path, self._stored(), "baseline")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """The baseline that `save` wrote. Nothing is unpickled, and a damaged file is refused."""
+        """Read a baseline. Nothing is unpickled, and a damaged file is refused.
+
+        Parameters
+        ----------
+        path
+            A file that `save` or `kstat baseline fit` wrote.
+
+        Returns
+        -------
+        Baseline
+            With the saved rows, kernel and options.
+        """
         return _file.read(path, object.__new__(cls)._restore, "baseline")
 
     def __getstate__(self) -> dict[str, Any]:

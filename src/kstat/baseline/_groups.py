@@ -41,6 +41,14 @@ class GroupResult(ResultTable):
         The effect that the p-values are for exceeding, or None.
     notes
         What kstat noticed, in plain words.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 1200, 2))
+    >>> y[900:, 1] += 0.8
+    >>> table = kstat.Baseline(x).test_groups(y, by=np.repeat(["a", "b", "c", "d"], 300))
+    >>> table.top(1).group.tolist(), table.top(1).column_effects.round(1)
+    (['d'], array([[0. , 0.9]]))
     """
 
     group: Array
@@ -63,12 +71,34 @@ class GroupResult(ResultTable):
     _beside = ("column_effects",)
 
     def top(self, count: int | None = None) -> "GroupResult":
-        """The `count` strongest groups, or all: by p-value, and then by effect."""
+        """The strongest groups: by p-value, and then by effect.
+
+        Parameters
+        ----------
+        count
+            How many; None means all.
+
+        Returns
+        -------
+        GroupResult
+            Those rows, strongest first.
+        """
         count = None if count is None else check_count("count", count, 0)
         return self._rows(np.lexsort((-self.effect_size, self.pvalue))[:count])
 
     def significant(self, fdr: float = 0.05) -> "GroupResult":
-        """The discoveries at a false discovery rate of `fdr`, strongest first."""
+        """The groups whose adjusted p-value is at most `fdr`.
+
+        Parameters
+        ----------
+        fdr
+            The false discovery rate: the expected share of false alarms among those returned.
+
+        Returns
+        -------
+        GroupResult
+            Those rows, strongest first.
+        """
         return self._discoveries(fdr).top()
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""What a saved baseline holds; see docs/baseline.md. The rest is worked out again on loading."""
+"""What a saved baseline holds; see docs/reference/formats.md. Loading works out the rest again."""
 
 from types import ModuleType
 from typing import Any

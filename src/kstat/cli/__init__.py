@@ -36,7 +36,23 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command with these arguments, or those of the process, and return its exit code."""
+    """Run the `kstat` command, and print its report.
+
+    Parameters
+    ----------
+    argv
+        The arguments after `kstat`. None means those of the process.
+
+    Returns
+    -------
+    int
+        The exit code: 0 if the test ran, 2 if it could not, 3 if it rejected under
+        `--fail-on-reject`, and 130 after Ctrl-C.
+
+    Notes
+    -----
+    `--help`, `--version` and a malformed option raise `SystemExit`, as is usual with argparse.
+    """
     arguments = parse(argv)
     run = COMMANDS[getattr(arguments, "step", arguments.command)]
     try:

@@ -122,11 +122,7 @@ def conditional_hsic(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> float:
-    """Fukumizu's measure of conditional dependence, ‖Σ_YW|Z‖² with W = (X, Z).
-
-    With G the centred kernel matrices and R = nε(G_Z + nεI)⁻¹ it is tr(G_Y·R·G_W·R)/n². It is never
-    negative, and tends to 0 under conditional independence as n grows and ε shrinks. It is not
-    symmetric in x and y. For a p-value use `conditional_test`.
+    """Fukumizu's measure of how dependent x and y are, given z.
 
     Parameters
     ----------
@@ -148,11 +144,35 @@ def conditional_hsic(
     rng
         A seed or `numpy.random.Generator`, for the landmarks. None means a fixed seed.
 
+    Returns
+    -------
+    float
+        Never negative. For a p-value use `conditional_test`.
+
+    Notes
+    -----
+    The measure is ‖Σ_YW|Z‖², the squared norm of the conditional cross-covariance operator, with
+    W = (X, Z). With G the centred kernel matrices and R = nε(G_Z + nεI)⁻¹ it is
+
+        tr(G_Y·R·G_W·R)/n².
+
+    It tends to 0 under conditional independence as n grows and ε shrinks. It is not symmetric in x
+    and y. ε must be at least 1e-12.
+
+    References
+    ----------
+    - Fukumizu, Gretton, Sun and Schölkopf (2007). Kernel measures of conditional dependence.
+      *Advances in Neural Information Processing Systems* 20.
+
     Examples
     --------
-    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 500))
-    >>> kstat.conditional_hsic(z + a, z + a + b, z) > 10 * kstat.conditional_hsic(z + a, z + b, z)
-    True
+    In the first call x and y share only z. In the second they also share a noise.
+
+    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 300))
+    >>> print(f"{kstat.conditional_hsic(z + a, z + b, z):.4f}")
+    0.0002
+    >>> print(f"{kstat.conditional_hsic(z + a, z + a + b, z):.4f}")
+    0.0108
     """
     name, rank = read_method(method, ("auto", "exact", "nystrom"), "conditional_hsic")
     ridge, rng = check_positive("ridge", ridge), generator(rng, fixed=True)

@@ -145,12 +145,6 @@ def conditional_test(
 ) -> TestResult:
     """Test whether x and y are independent given z. Rows must be independent of each other.
 
-    Kernel principal components of x and of y are regressed on z, and the test asks whether the
-    products of their residuals, weighted by functions of z, have mean zero. The level is
-    approximate. The p-value allows for what both regressions may have missed, which grows with
-    the degrees of freedom that they needed. A discrete z needs no regression: x and y are compared
-    within its strata. Time and memory are about linear in the rows.
-
     Parameters
     ----------
     x, y, z
@@ -158,8 +152,9 @@ def conditional_test(
         constant, the result is that of `hsic_test`.
     kernel
         One kernel for all, or one each for x, y and z; None means `Auto()`, whose bandwidth is
-        here 1.5 times the median for x and y. The kernel of z says which columns are categories
-        and how the dependence may vary with z. The regressions learn their own.
+        here 1.5 times the median for x and y. The kernel of z says which columns are categories,
+        as `Auto(categorical=...)` and `Delta()` do, and how the dependence may vary with z. The
+        regressions learn their own.
     method
         "auto", or `Nystrom(rank)` to cap the rank of the regressions' Gaussian kernels, at most
         1,024. The default cap grows with the rows, from 100 to 400.
@@ -167,12 +162,12 @@ def conditional_test(
         "auto", "spectral" or, for a discrete z, "permutation", whose level is exact. "auto"
         permutes where the strata hold too little for the spectral tail.
     regressor
-        Any scikit-learn regressor. Copies of it predict x and y from z, cross-fitted in five
-        folds, and each prediction joins z in that variable's regression. It gets an array: the
-        numeric columns of z as they came, then indicators of the categories.
+        Any scikit-learn regressor, for a mean whose form you know. Copies of it predict x and y
+        from z, cross-fitted in five folds, and each prediction joins z in that variable's
+        regression. It gets an array: the numeric columns of z, then indicators of the categories.
     rng
         A seed or `numpy.random.Generator`, for permutations and for a `regressor` whose
-        `random_state` is None. Nothing else is drawn.
+        `random_state` is None. Nothing else depends on chance, or on the order of the rows.
     nan_policy
         "raise", "omit" to drop rows missing in any variable, or "keep" to treat missing as a value.
 
@@ -184,12 +179,62 @@ def conditional_test(
         is the correlation of the residuals that the p-value puts down to the regressions' errors;
         `notes` says so where it is large.
 
+    Notes
+    -----
+    x and y are each reduced to their leading kernel principal components: four for one column, and
+    at most 16. Time and memory are about linear in the rows.
+
+    **A discrete z** needs no regression. The test takes HSIC within its strata, plus the covariance
+    that they share. z is discrete if it has only categories, or if it has at least four rows for
+    each distinct value and at most 5% of rows alone. If every row is alone, p is 1.
+
+    **Any other z** is regressed out of the components. The products of the residuals, weighted by
+    functions of z, must then have mean zero. The level is approximate. The null lets the spreads of
+    x and y change with z, and the weights find dependence whose sign does. A column with over 16
+    categories makes strata, each with its own mean and curve.
+
+    A signal that both regressions miss looks like dependence, so the model is generous. It is
+    chosen on at most 4,000 to 32,000 rows, and fitted on all. It has a spline for each column;
+    steps, hinges, products and waves, by forward selection; a Gaussian ridge under a learnt metric;
+    and a spline of the mean that those predict. A fit misses about one noise variance for each
+    degree of freedom that it spends, which sets the `allowance`.
+
+    A single numeric x or y also gets six finer components, which find oscillating dependence. Their
+    tests take 4% of the level each, and are left out where the test permutes. `statistic` and
+    `details["z"]` belong to the main test.
+
+    **Limits.**
+
+    - No test keeps its level for every continuous z. If x and y share a signal that the model does
+      not find at all, such as a product of several curves, the p-value can be tiny. So true nulls
+      are rejected too often at .01, and further out nothing is promised. Check an important
+      rejection with a `regressor`.
+    - The test is conservative where both fits are hard, with a few dozen rows, and where z is
+      continuous and x and y are both rare events.
+    - A variable that z fixes, smoothly or in steps along one of its columns, gives p = 1.
+    - Dependence outside 16 components is not seen: of a wide x, or among rare categories.
+    - z may have 256 columns, counting one for each category of the columns with at most 16. A
+      categorical column whose values are all distinct, such as an ID, is left out.
+    - If the residuals of both x and y look like series, the test only adds a note.
+
+    References
+    ----------
+    - Zhang, Peters, Janzing and Schölkopf (2011). Kernel-based conditional independence test and
+      application in causal discovery. *Uncertainty in Artificial Intelligence*, 804–813.
+    - Shah and Peters (2020). The hardness of conditional independence testing and the generalised
+      covariance measure. *Annals of Statistics* 48, 1514–1538.
+    - Friedman (1991). Multivariate adaptive regression splines. *Annals of Statistics* 19, 1–67.
+
     Examples
     --------
-    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 1000))
+    x and y are dependent, but only because z drives both.
+
+    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 500))
     >>> x, y = np.sin(z) + a, z**3 + b
-    >>> kstat.hsic_test(x, y).pvalue < 1e-9, kstat.conditional_test(x, y, z).pvalue > 0.05
-    (True, True)
+    >>> print(f"{kstat.hsic_test(x, y, rng=0).pvalue:.0e}")
+    7e-16
+    >>> print(f"{kstat.conditional_test(x, y, z).pvalue:.1f}")
+    0.9
     """
     rng = generator(rng)
     plan = Plan.read(method, null, regressor, rng)

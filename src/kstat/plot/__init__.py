@@ -1,4 +1,4 @@
-"""Pictures of results, with Matplotlib: `pip install "kstat[plot]"`.
+"""Pictures of results. They need Matplotlib, which the `plot` extra installs.
 
 Each function draws on `ax`, or on a new figure, and returns the axes.
 """

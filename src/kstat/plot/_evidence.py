@@ -29,6 +29,11 @@ def evidence(
     ax
         The axes to draw on.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
     Examples
     --------
     >>> stream, results = kstat.stream.SequentialMMD(), []

@@ -13,7 +13,21 @@ if TYPE_CHECKING:
 
 
 def findings(result: TestResult, *, top: int = 8, ax: "Axes | None" = None) -> "Axes":
-    """Draw a bar for each of the `top` strongest findings, as long as its evidence.
+    """Draw a bar for each finding of a test, as long as its evidence. The strongest is on top.
+
+    Parameters
+    ----------
+    result
+        From a test with `kernel=None`.
+    top
+        The most findings to draw.
+    ax
+        The axes to draw on.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
 
     Examples
     --------

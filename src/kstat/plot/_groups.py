@@ -30,6 +30,15 @@ def groups(
     ax
         The space to fill. Its `child_axes` are the effects, the heat map and the colour bar.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that hold the panels.
+
+    Notes
+    -----
+    A margin is drawn as a dashed line.
+
     Examples
     --------
     >>> x, days = np.random.default_rng(0).normal(size=(2, 3000, 4)), np.arange(3000) // 100

@@ -17,9 +17,27 @@ def _pvalue(pvalue: float) -> str:
 def null_distribution(result: TestResult, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a test's statistic on a histogram of its resampled values.
 
-    A test that resampled nothing keeps only the statistic's distance from the null's mean, in
-    standard deviations, so that is drawn. For the histogram, test with `null="permutation"`.
-    A statistic far off the scale becomes an arrow at the edge.
+    Parameters
+    ----------
+    result
+        From any test that keeps a `null_distribution` or `details["z"]`. Others, such as a
+        baseline's quick test, are refused: test with `method="exact", null="permutation"`.
+    ax
+        The axes to draw on.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Notes
+    -----
+    The statistic is that of the kernel on all columns. If other views took part, the title gives
+    both p-values. A statistic far off the scale becomes an arrow at the edge.
+
+    A test that resampled nothing, as is usual for `hsic_test`, is drawn in standard deviations from
+    the null's mean. That null is skewed to the right, so read significance from the p-value, not
+    from the bands.
 
     Examples
     --------

@@ -35,6 +35,11 @@ def screen(
     ax
         The axes to draw on.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on. The heat map is grey where there is no test.
+
     Examples
     --------
     >>> x = np.random.default_rng(0).normal(size=(300, 50))

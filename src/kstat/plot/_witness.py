@@ -61,11 +61,7 @@ def witness(
     nan_policy: str = "raise",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the witness of two samples over their rows: red where `x` has more mass, blue for `y`.
-
-    For one column it is a curve over two histograms, and for two a surface under the rows. With
-    more columns it is the colour of each row. It is computed from all rows and columns, and at
-    most 500 rows of each sample are drawn.
+    """Draw where two samples differ: red where `x` has more mass, and blue where `y` has.
 
     Parameters
     ----------
@@ -77,6 +73,20 @@ def witness(
         What to call the samples.
     ax
         The axes to draw on.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes drawn on.
+
+    Notes
+    -----
+    The witness is never flat, even for samples from one distribution, so test first.
+
+    For one column it is a curve over two histograms, and for two a surface under the rows. With
+    more columns, or with categories, it is the colour of each row. It is computed from all rows and
+    columns, but at most 500 rows of each sample are drawn. The axes cover the middle 98% of each
+    sample and a margin, so outliers may fall outside.
 
     Examples
     --------

@@ -1,7 +1,13 @@
-"""The dense twin of each statistic: the specification that the engine is tested against.
+"""Each statistic from its whole matrices: slow, plain code to check results against.
 
-These build n×n matrices in float64, as the papers write them. They share the reading of input and
-the fitted kernels with the fast code, and no arithmetic.
+These build n×n matrices in float64, as the papers write them, so keep to a few thousand rows. They
+share the reading of input and the fitted kernels with the fast code, and no arithmetic.
+
+Examples
+--------
+>>> x, y = np.random.default_rng(0).normal(size=(2, 100, 3))
+>>> print(f"{kstat.mmd2(x, y + 1):.6f} {kstat.reference.mmd2(x, y + 1):.6f}")
+0.242094 0.242094
 """
 
 from kstat.reference._conditional import conditional_hsic, conditional_test, kci

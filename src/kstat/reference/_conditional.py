@@ -26,7 +26,18 @@ def conditional_hsic(
     normalized: bool = False,
     nan_policy: str = "raise",
 ) -> float:
-    """`kstat.conditional_hsic`: Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖², with W = (X, Z)."""
+    """`kstat.conditional_hsic`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, z, kernel, ridge, normalized, nan_policy
+        As for `kstat.conditional_hsic`.
+
+    Returns
+    -------
+    float
+        Fukumizu's ‖Σ_YW|Z‖², or ‖V_YW|Z‖² if normalised, with W = (X, Z).
+    """
     tables, _ = read_triple(x, y, z, nan_policy, 2, kernel)
     kernels = fit_each(split_kernels(kernel, tables, len(tables) == 3)[: len(tables)], tables)
     n = tables[0].n_rows
@@ -45,10 +56,31 @@ class KCI(NamedTuple):
 
 
 def kci(x: Any, y: Any, z: Any, *, kernel: Any = None, ridge: float = 1e-3) -> KCI:
-    """The KCI test of Zhang et al. (2011), with causal-learn's conventions and its gamma tail.
+    """The kernel conditional independence test (KCI), as causal-learn computes it.
 
-    Columns are standardised first. The kernel of x, by default `Gaussian()` like the others, sees
-    [x, z/2]. The ridge is not multiplied by n, nor is the statistic divided by it.
+    Parameters
+    ----------
+    x, y, z
+        Rows by numeric columns, which are standardised first.
+    kernel
+        One for all, or one each; None means `Gaussian()`. The kernel of x sees [x, z/2].
+    ridge
+        Of the regressions on z. It is not multiplied by n.
+
+    Returns
+    -------
+    KCI
+        A named pair: the `statistic`, which is not divided by n, and its `pvalue` by a gamma tail.
+
+    References
+    ----------
+    - Zhang et al. (2011), as for `kstat.conditional_test`.
+
+    Examples
+    --------
+    >>> z, a, b = np.random.default_rng(0).normal(size=(3, 100))
+    >>> round(kstat.reference.kci(z + a, z + b, z).pvalue, 2)
+    0.72
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 2)
     columns = (table.values.astype(np.float64) for table in tables)
@@ -106,11 +138,22 @@ def _number(kernel: Kernel, table: Table) -> Array | None:
 
 
 def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
-    """The statistic of `kstat.conditional_test`, and its `details["z"]`.
+    """The statistic of `kstat.conditional_test`, from whole matrices.
 
-    z is all categorical or all continuous. The fast code truncates and subsamples each step, so
-    the two agree to some percent where z is continuous and the rows are a few hundred; less if a
-    kernel is too narrow for its rank.
+    Parameters
+    ----------
+    x, y, z, kernel
+        As for `kstat.conditional_test`, but z is all categorical or all continuous.
+
+    Returns
+    -------
+    Score
+        A named pair: the `statistic`, and `z`, which is that test's `details["z"]`.
+
+    Notes
+    -----
+    The fast code truncates and subsamples each step. So the two agree to some percent where z is
+    continuous and the rows are a few hundred, and less if a kernel is too narrow for its rank.
     """
     tables, _ = read_variables({"x": x, "y": y, "z": z}, "raise", 4)
     kernels = [

@@ -25,9 +25,28 @@ class _Expansion:
         return np.sum([gram(points, x, kernel=self.kernel) @ w for x, w in self.terms], axis=0)
 
     def inner(self, other: "_Expansion") -> float:
+        """The inner product with another such function.
+
+        Parameters
+        ----------
+        other
+            A kernel mean or witness under the same kernel.
+
+        Returns
+        -------
+        float
+            ⟨self, other⟩.
+        """
         return float(sum(w @ other(x) for x, w in self.terms))
 
     def norm(self) -> float:
+        """The length of the function in the kernel's space.
+
+        Returns
+        -------
+        float
+            √⟨self, self⟩.
+        """
         return float(np.sqrt(max(self.inner(self), 0)))
 
     def __add__(self, other: "_Expansion") -> "_Expansion":
@@ -38,7 +57,13 @@ class _Expansion:
 
 
 class KernelMean(_Expansion):
-    """`kstat.embedding.KernelMean`."""
+    """`kstat.embedding.KernelMean`, from whole matrices.
+
+    Parameters
+    ----------
+    x, kernel, weights
+        As for `kstat.embedding.KernelMean`.
+    """
 
     def __init__(self, x: Any, *, kernel: Any = None, weights: Any = None) -> None:
         (table,), _ = read_variables({"x": x}, "raise", 1)
@@ -47,7 +72,18 @@ class KernelMean(_Expansion):
 
 
 def witness(x: Any, y: Any, *, kernel: Any = None) -> _Expansion:
-    """`kstat.embedding.witness`."""
+    """`kstat.embedding.witness`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, kernel
+        As for `kstat.embedding.witness`.
+
+    Returns
+    -------
+    callable
+        The kernel mean of x less that of y, with `inner` and `norm`.
+    """
     kernel = (kernel or Auto()).fit(x, y)
     return KernelMean(x, kernel=kernel) - KernelMean(y, kernel=kernel)
 
@@ -58,9 +94,17 @@ def _root(matrix: Array) -> Array:
 
 
 class CrossCovariance:
-    """`kstat.embedding.CrossCovariance`: Σ = Σᵢⱼ Rᵢⱼ·l(·, yᵢ) ⊗ k(·, xⱼ)/n.
+    """`kstat.embedding.CrossCovariance`, from whole matrices.
 
-    R is the centring matrix H, or given z, nε(G_Z + nεI)⁻¹H.
+    Parameters
+    ----------
+    x, y, given, kernel, ridge
+        As for `kstat.embedding.CrossCovariance`.
+
+    Notes
+    -----
+    The operator is Σᵢⱼ Rᵢⱼ·l(·, yᵢ) ⊗ k(·, xⱼ)/n. R is the centring matrix H, or given z,
+    nε(G_Z + nεI)⁻¹H.
     """
 
     def __init__(
@@ -78,13 +122,43 @@ class CrossCovariance:
         return KernelMean(self._y, kernel=self.kernel[1], weights=self._r @ np.ravel(f(self._x)))
 
     def inner(self, g: Callable[[Any], Array], f: Callable[[Any], Array]) -> float:
+        """The covariance of g(y) with f(x), or what is left of it given z.
+
+        Parameters
+        ----------
+        g, f
+            Functions of the rows of y and of x.
+
+        Returns
+        -------
+        float
+            ⟨g, Σf⟩.
+        """
         return float(np.ravel(g(self._y)) @ self._r @ np.ravel(f(self._x)))
 
     def norm(self) -> float:
+        """The Hilbert–Schmidt norm.
+
+        Returns
+        -------
+        float
+            Without `given`, the root of the biased HSIC.
+        """
         return float(np.sqrt(max(np.trace(self._g[1] @ self._r @ self._g[0] @ self._r), 0)))
 
     def singular_functions(self, count: int = 1) -> tuple[Array, list[Any], list[Any]]:
-        """The sign of each pair is arbitrary."""
+        """The pairs of functions that covary most. The sign of each pair is arbitrary.
+
+        Parameters
+        ----------
+        count
+            How many pairs.
+
+        Returns
+        -------
+        tuple
+            The singular values, the functions of x, and the functions of y.
+        """
         of_x, of_y = self._r @ _root(self._g[0]), self._r @ _root(self._g[1])
         left, values, right = np.linalg.svd(_root(self._g[1]) @ of_x)
         values = values[:count]
@@ -109,7 +183,18 @@ class _Projection(NamedTuple):
 
 
 def projection(x: Any, f: Any, *, kernel: Any = None, rtol: float = 1e-10) -> _Projection:
-    """`kstat.selection.projection`, as in lemmas 1 and 2 of Tanaka et al."""
+    """`kstat.selection.projection`, from whole matrices.
+
+    Parameters
+    ----------
+    x, f, kernel, rtol
+        As for `kstat.selection.projection`.
+
+    Returns
+    -------
+    callable
+        The projection of lemmas 1 and 2 of Tanaka et al., with `norm` and `error`.
+    """
     values, vectors = np.linalg.eigh(gram(x, kernel=kernel))
     kept = values > rtol * values[-1]
     along = np.ravel(f(x) if callable(f) else f) @ vectors[:, kept]
@@ -149,7 +234,18 @@ def _evidence(g: Array, y: Array) -> tuple[float, Array]:
 
 
 def smallest_rkhs(x: Any, y: Any, kernels: Sequence[Kernel]) -> _Selection:
-    """`kstat.selection.smallest_rkhs`."""
+    """`kstat.selection.smallest_rkhs`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, kernels
+        As for `kstat.selection.smallest_rkhs`.
+
+    Returns
+    -------
+    tuple
+        The best `kernel`, the `scores` of all, and a function `predict`.
+    """
     y = np.ravel(y).astype(np.float64)
     scores, weights = zip(*(_evidence(gram(x, kernel=k), y) for k in kernels), strict=True)
     best = int(np.argmin(scores))

@@ -203,7 +203,24 @@ def dense(kernel: kernels.Kernel, x: Table, y: Table) -> Array:
 
 
 def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise") -> Array:
-    """The matrix K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`."""
+    """The whole kernel matrix.
+
+    Parameters
+    ----------
+    x, y, kernel, nan_policy
+        As for `kstat.mmd2`, but `y` may be left out.
+
+    Returns
+    -------
+    ndarray
+        K[i, j] = k(x[i], y[j]), or k(x[i], x[j]) without `y`.
+
+    Examples
+    --------
+    >>> kstat.reference.gram([0, 1], kernel=kstat.kernels.Gaussian(1.0)).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
+    """
     tables, _ = read_samples(
         label_samples([x] if y is None else [x, y]), nan_policy, 1, columns_read(kernel)
     )
@@ -213,7 +230,20 @@ def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise"
 def nystrom_gram(
     *samples: Any, landmarks: Any, kernel: Any = None, nan_policy: str = "raise"
 ) -> Array:
-    """K[:, L] K[L, L]⁺ K[L, :] on the pooled rows, where L numbers the landmark rows."""
+    """The Nyström approximation to the kernel matrix of the pooled rows.
+
+    Parameters
+    ----------
+    *samples, kernel, nan_policy
+        As for `kstat.mmd2`, with any number of samples.
+    landmarks
+        The numbers L of the landmarks among the pooled rows.
+
+    Returns
+    -------
+    ndarray
+        `K[:, L] @ pinv(K[L, L]) @ K[L, :]`.
+    """
     tables, _ = read_samples(label_samples(samples), nan_policy, 1, columns_read(kernel))
     pooled = pool(tables)
     k = dense(fit_kernel(kernel, tables), pooled, pooled.rows(np.asarray(landmarks)))

@@ -19,7 +19,18 @@ from kstat.reference._kernels import dense, gram
 def mmd2(
     x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
 ) -> float:
-    """`kstat.mmd2`, as in Gretton et al. (2012), equations 3 and 5."""
+    """`kstat.mmd2`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, kernel, estimator, nan_policy
+        As for `kstat.mmd2`.
+
+    Returns
+    -------
+    float
+        The estimate of MMD², as in equations 3 and 5 of Gretton et al. (2012).
+    """
     unbiased = is_unbiased(estimator)
     (x, y), _ = read_samples({"x": x, "y": y}, nan_policy, 2, columns_read(kernel))
     kernel = fit_kernel(kernel, [x, y])
@@ -59,7 +70,18 @@ def _centred(
 def hsic(
     x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
 ) -> float:
-    """`kstat.hsic`: the inner product of the centred matrices, over n(n − 3) or n²."""
+    """`kstat.hsic`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, kernel, estimator, nan_policy
+        As for `kstat.hsic`.
+
+    Returns
+    -------
+    float
+        The inner product of the centred matrices, over n(n − 3) or n².
+    """
     unbiased = is_unbiased(estimator)
     a, b = _centred(x, y, kernel, unbiased, nan_policy)
     n = len(a)
@@ -69,14 +91,36 @@ def hsic(
 def cka(
     x: Any, y: Any, *, kernel: Any = None, estimator: str = "unbiased", nan_policy: str = "raise"
 ) -> float:
-    """`kstat.cka`: the cosine between the centred matrices."""
+    """`kstat.cka`, from whole matrices.
+
+    Parameters
+    ----------
+    x, y, kernel, estimator, nan_policy
+        As for `kstat.cka`.
+
+    Returns
+    -------
+    float
+        The cosine between the centred matrices.
+    """
     a, b = _centred(x, y, kernel, is_unbiased(estimator), nan_policy, vectors=True)
     norms = np.linalg.norm(a) * np.linalg.norm(b)
     return float((a * b).sum() / norms) if norms else 0.0
 
 
 def dhsic(*variables: Any, kernel: Any = None, nan_policy: str = "raise") -> float:
-    """`kstat.dhsic`: the squared distance from the joint kernel mean to the product of margins."""
+    """`kstat.dhsic`, from whole matrices.
+
+    Parameters
+    ----------
+    *variables, kernel, nan_policy
+        As for `kstat.dhsic`.
+
+    Returns
+    -------
+    float
+        The squared distance from the joint kernel mean to the product of the margins.
+    """
     named = {f"variable {k + 1}": data for k, data in enumerate(variables)}
     tables, _ = read_variables(named, nan_policy, 2, columns_each_reads(kernel, len(named)))
     pairs = zip(fit_each(kernel, tables), tables, strict=True)
@@ -88,7 +132,20 @@ def dhsic(*variables: Any, kernel: Any = None, nan_policy: str = "raise") -> flo
 
 
 def linear_mmd2(x: Any, y: Any, *, kernel: Any) -> float:
-    """`kstat.stream.LinearMMD` (Gretton et al. 2012). The kernel is fitted."""
+    """The statistic of `kstat.stream.LinearMMD`.
+
+    Parameters
+    ----------
+    x, y
+        Arrays of rows, in the order of the stream.
+    kernel
+        A fitted kernel.
+
+    Returns
+    -------
+    float
+        The mean over disjoint pairs of consecutive rows of each sample.
+    """
     pairs = min(len(x), len(y)) // 2
     first, second = np.arange(pairs) * 2, np.arange(pairs) * 2 + 1
     xx, yy, xy = (gram(a, b, kernel=kernel) for a, b in ((x, x), (y, y), (x, y)))
@@ -103,10 +160,40 @@ def _blocks(x: Any, y: Any, size: int | tuple[int, int]) -> list[tuple[Any, Any]
 
 
 def block_mmd2(x: Any, y: Any, *, kernel: Any, size: int | tuple[int, int]) -> float:
-    """`kstat.stream.BlockMMD`: the mean over the whole blocks. The kernel is fitted."""
+    """The statistic of `kstat.stream.BlockMMD`.
+
+    Parameters
+    ----------
+    x, y
+        Arrays of rows, in the order of the stream.
+    kernel
+        A fitted kernel.
+    size
+        The rows of each sample in a block, or a pair of counts.
+
+    Returns
+    -------
+    float
+        The mean of the unbiased MMD² over the whole blocks.
+    """
     return float(np.mean([mmd2(a, b, kernel=kernel) for a, b in _blocks(x, y, size)]))
 
 
 def block_hsic(x: Any, y: Any, *, kernel: Any, size: int) -> float:
-    """`kstat.stream.BlockHSIC`: the mean over the whole blocks. The kernels are fitted."""
+    """The statistic of `kstat.stream.BlockHSIC`.
+
+    Parameters
+    ----------
+    x, y
+        Arrays of rows, in the order of the stream.
+    kernel
+        A fitted kernel, or a pair.
+    size
+        The rows in a block.
+
+    Returns
+    -------
+    float
+        The mean of the unbiased HSIC over the whole blocks.
+    """
     return float(np.mean([hsic(a, b, kernel=kernel) for a, b in _blocks(x, y, size)]))

@@ -48,6 +48,18 @@ class ScreenResult(ResultTable):
         All the columns that were screened: the axes of `matrix()`.
     notes
         What kstat noticed, in plain words, such as columns that it skipped.
+
+    Notes
+    -----
+    For two samples, `alignment` depends on the ratio of their sizes; `effect_size` is the better
+    measure there. A test with too few cells has a p-value of 1.
+
+    Examples
+    --------
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 500, 3))
+    >>> result = kstat.screen.two_sample(x, y + [0, 0.5, 1])
+    >>> result.top().column.tolist(), result.top().effect_size.round(1)
+    ([2, 1, 0], array([0.9, 0.4, 0. ]))
     """
 
     statistic: Array
@@ -87,10 +99,12 @@ class ScreenResult(ResultTable):
 
     @property
     def column(self) -> Array:
+        """The column of each test, by name or position."""
         return np.fromiter(self.names, object)[self._positions[:, 0]]
 
     @property
     def other(self) -> Array | None:
+        """The second column of each pair; None for two samples."""
         if self.other_names is None:
             return None
         return np.fromiter(self.other_names, object)[self._positions[:, 1]]
@@ -101,9 +115,20 @@ class ScreenResult(ResultTable):
         return getattr(self, name)
 
     def top(self, count: int | None = None, *, by: str = "pvalue") -> "ScreenResult":
-        """The `count` strongest tests, or all, strongest first.
+        """The strongest tests.
 
-        With millions of rows small differences are significant too: rank `by="statistic"`.
+        Parameters
+        ----------
+        count
+            How many; None means all.
+        by
+            A numeric field: the smallest p-values come first, or the largest of any other. With
+            millions of rows tiny differences are significant, so try "effect_size" or "statistic".
+
+        Returns
+        -------
+        ScreenResult
+            Those rows, strongest first.
         """
         keys = self._field(by)
         keys = self.log_pvalue if by.endswith("pvalue") else -keys
@@ -113,13 +138,41 @@ class ScreenResult(ResultTable):
         return self._rows(some[np.lexsort((-self.statistic[some], keys[some]))[:count]])
 
     def significant(self, fdr: float = 0.05) -> "ScreenResult":
-        """The discoveries at a false discovery rate of `fdr`, strongest first."""
+        """The tests whose adjusted p-value is at most `fdr`.
+
+        Parameters
+        ----------
+        fdr
+            The false discovery rate: the expected share of false alarms among those returned.
+
+        Returns
+        -------
+        ScreenResult
+            Those rows, strongest first.
+        """
         return self._discoveries(fdr).top()
 
     def matrix(self, field: str = "alignment") -> Array:
-        """A field laid out as `names` by `other_names`, with NaN where there is no test.
+        """A field laid out as `names` by `other_names`, as for a heat map.
 
-        The pairs within one table fill both triangles. Two samples give a single column.
+        Parameters
+        ----------
+        field
+            A numeric field, such as "alignment" or "adjusted_pvalue".
+
+        Returns
+        -------
+        ndarray
+            NaN where there is no test. The pairs within one table fill both triangles. Two samples
+            give a single column.
+
+        Examples
+        --------
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
+        >>> kstat.screen.independence(np.c_[x, x + noise, noise]).matrix().round(1) + 0
+        array([[nan, 0.4, 0. ],
+               [0.4, nan, 0.3],
+               [0. , 0.3, nan]])
         """
         grid = np.full((len(self.names), len(self.other_names or [0])), np.nan)
         rows, columns = self._positions.T

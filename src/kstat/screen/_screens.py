@@ -90,10 +90,6 @@ def two_sample(
 ) -> ScreenResult:
     """Test each column for a difference between two samples.
 
-    The statistic is the column's unbiased MMD², to within about 1%. The p-values have an
-    approximate level and reach far into the tail. With the default kernel they also cover exact
-    tests of the column's tails and rare values. Time and memory are linear in the rows.
-
     Parameters
     ----------
     x, y
@@ -109,12 +105,34 @@ def two_sample(
         "raise", "omit" to leave a missing cell out of its own column's test, or "keep" to treat
         missing as a value, so that a column going null shows as a difference.
 
+    Returns
+    -------
+    ScreenResult
+        A row for each column, with its unbiased MMD², effect size and adjusted p-value.
+
+    Notes
+    -----
+    With the default kernel, .3 of each column's level goes to exact tests of counts: its most
+    extreme 8, 16, 32, … rows, the longest run of one sample at either end, and each label or
+    repeated value. So a few cells in the wrong unit are found, though `alignment` hardly shows
+    them.
+
+    Time and memory are linear in the rows. A change in correlation needs `kstat.mmd_test`.
+
+    References
+    ----------
+    - Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and powerful
+      approach to multiple testing. *Journal of the Royal Statistical Society B* 57, 289–300.
+
     Examples
     --------
+    Column 7 spreads out, and column 42 loses a fifth of its cells.
+
     >>> x, y = np.random.default_rng(0).normal(size=(2, 500, 100))
     >>> y[:, 7] *= 1.6
-    >>> kstat.screen.two_sample(x, y).significant(0.01).column.tolist()
-    [7]
+    >>> y[:100, 42] = np.nan
+    >>> kstat.screen.two_sample(x, y, nan_policy="keep").significant(0.01).column.tolist()
+    [42, 7]
     """
     passed: list[Passed] = []
     samples, _ = read_samples({"x": x, "y": y}, _reading(nan_policy), 2, passed=passed)
@@ -203,9 +221,6 @@ def independence(
 ) -> ScreenResult:
     """Test each pair of columns for dependence.
 
-    The statistic is the pair's unbiased HSIC, to within about 1%. The p-values have an
-    approximate level and reach far into the tail. Time is linear in the rows and in the pairs.
-
     Parameters
     ----------
     x
@@ -222,6 +237,23 @@ def independence(
     nan_policy
         "raise", "omit" to test each pair on the rows that have both cells, or "keep" to treat
         missing as a value.
+
+    Returns
+    -------
+    ScreenResult
+        A row for each pair, with its unbiased HSIC, alignment and adjusted p-value.
+
+    Notes
+    -----
+    Time is linear in the rows and in the pairs, and a pair takes about 56 bytes.
+
+    If a contingency table would pass 2²⁰ cells, the categories are hashed into fewer levels, never
+    under 1,024. That keeps the level and costs some power. Dependence that takes three variables
+    to show needs `kstat.dhsic_test`.
+
+    References
+    ----------
+    - Benjamini and Hochberg (1995), as for `two_sample`.
 
     Examples
     --------
