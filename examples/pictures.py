@@ -1,5 +1,9 @@
-"""Draw the pictures in docs/plots.md: python examples/pictures.py docs/plots"""
+"""Draw the pictures in the docs: python examples/pictures.py docs/plots
 
+Those of the manual come from running its pages, so they show what a reader gets.
+"""
+
+import doctest
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +14,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 import kstat
+
+DOCS = Path(__file__).parents[1] / "docs"
+# The names of each page's pictures, in the order in which it draws them.
+PAGES = {
+    "tutorial.md": ["tutorial-witness", "tutorial-pairs"],
+    "how-to/monitor.md": ["monitor-days"],
+}
 
 
 def patients(rng: np.random.Generator, rows: int) -> pd.DataFrame:
@@ -57,6 +68,18 @@ def pictures() -> Iterator[tuple[str, Axes]]:
         stream.update(x, y + 0.3)
         results.append(stream.result())
     yield "evidence", kstat.plot.evidence(results)
+
+    for page, names in PAGES.items():
+        yield from zip(names, drawn_by(DOCS / page), strict=True)
+
+
+def drawn_by(page: Path) -> Iterator[Axes]:
+    """Run a page's examples, and yield each `ax` that they assign."""
+    scope = {}
+    for example in doctest.DocTestParser().get_examples(page.read_text(encoding="utf-8")):
+        exec(example.source, scope)
+        if "ax" in scope:
+            yield scope.pop("ax")
 
 
 if __name__ == "__main__":
