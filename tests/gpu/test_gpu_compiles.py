@@ -10,6 +10,9 @@ import pytest
 
 SHARED_BYTES = {80: 101_376, 90: 232_448}  # for a block, on the smallest card of each generation
 
+# The assembler parks a few words to fit more blocks. A tile that spills takes hundreds of bytes.
+STACK_BYTES = 32
+
 
 @pytest.mark.parametrize("capability", SHARED_BYTES)
 def test_every_variant_compiles(torch, capability):
@@ -23,5 +26,5 @@ def test_every_variant_compiles(torch, capability):
     for name in names:
         used = {kind for one in launches if one["name"] == name for kind in one["products"]}
         assert name.split()[0] in used | {"-"}, name
-    assert [launch for launch in launches if launch["stack"]] == []
+    assert [launch for launch in launches if launch["stack"] > STACK_BYTES] == []
     assert max(launch["shared"] for launch in launches) <= SHARED_BYTES[capability]
