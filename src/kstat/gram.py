@@ -82,8 +82,10 @@ def total(
 
     Parameters
     ----------
-    x, y
-        Rows by columns, as for `kstat.mmd2`. Without `y`, K pairs the rows of x with each other.
+    x
+        Rows by columns, as for `kstat.mmd2`.
+    y
+        A second sample. Without it, K pairs the rows of x with each other.
     kernel
         From `kstat.kernels`; None means `Auto()`.
     weights
@@ -133,7 +135,13 @@ def multiply(
 
     Parameters
     ----------
-    x, y, kernel, nan_policy
+    x
+        As for `total`.
+    y
+        As for `total`.
+    kernel
+        As for `total`.
+    nan_policy
         As for `total`.
     vectors
         One vector, or a matrix with one in each column. Each has an entry for each column of K.
@@ -164,7 +172,15 @@ def row_sums(
 
     Parameters
     ----------
-    x, y, kernel, diagonal, nan_policy
+    x
+        As for `total`.
+    y
+        As for `total`.
+    kernel
+        As for `total`.
+    diagonal
+        As for `total`.
+    nan_policy
         As for `total`.
 
     Returns
@@ -195,7 +211,9 @@ def row_moments(
         One variable, with matrix K, or two on the same rows, with matrices K and L.
     kernel
         One kernel for both, or a pair.
-    diagonal, nan_policy
+    diagonal
+        As for `total`.
+    nan_policy
         As for `total`.
 
     Returns
@@ -238,7 +256,13 @@ def group_sums(
 
     Parameters
     ----------
-    x, kernel, diagonal, nan_policy
+    x
+        As for `total`.
+    kernel
+        As for `total`.
+    diagonal
+        As for `total`.
+    nan_policy
         As for `total`.
     groups
         A label for each row. None may be missing.
@@ -274,7 +298,13 @@ def operator(
 
     Parameters
     ----------
-    x, y, kernel, nan_policy
+    x
+        As for `total`.
+    y
+        As for `total`.
+    kernel
+        As for `total`.
+    nan_policy
         As for `total`.
 
     Returns

@@ -46,7 +46,9 @@ def hsic(
     estimator
         "unbiased" needs four rows. Its mean is 0 under independence, so it is then often negative.
         "biased" needs two.
-    method, rng
+    method
+        As for `mmd2`.
+    rng
         As for `mmd2`.
     nan_policy
         "raise", "omit" to drop rows missing in either variable, or "keep" to treat missing as a
@@ -113,9 +115,19 @@ def cka(
 
     Parameters
     ----------
-    x, y, kernel, estimator, method, rng, nan_policy
+    x, y
+        As for `hsic`.
+    kernel
         As for `hsic`. The default kernel reads an array of several columns as one vector, so a
         rotation changes nothing.
+    estimator
+        As for `hsic`.
+    method
+        As for `hsic`.
+    rng
+        As for `hsic`.
+    nan_policy
+        As for `hsic`.
 
     Returns
     -------
@@ -174,13 +186,17 @@ def hsic_test(
 
     Parameters
     ----------
-    x, y, nan_policy
+    x, y
         As for `hsic`, with at least four rows.
+    nan_policy
+        As for `hsic`.
     kernel
         None tries several views of the data, and reports `findings`. Otherwise as for `hsic`. With
         "adaptive" or an `Aggregate`, each kernel for x is tried with each for y, under one p-value;
         `("adaptive", None)` searches on one side only.
-    method, rng
+    method
+        As for `mmd_test`.
+    rng
         As for `mmd_test`.
     null
         "auto", or one from `kstat.nulls`. "auto" looks at the rows first: it tests two time series

@@ -199,8 +199,12 @@ def dhsic_test(
 
     Parameters
     ----------
-    *variables, kernel, nan_policy
+    *variables
         As for `dhsic`, with at least four rows.
+    kernel
+        As for `dhsic`.
+    nan_policy
+        As for `dhsic`.
     method
         As for `hsic_test`. Unless it is "exact", the statistic comes from at most 50,000 random
         rows; the p-value uses them all.

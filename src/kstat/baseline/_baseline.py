@@ -47,8 +47,14 @@ class Baseline:
     ----------
     reference
         Rows by columns, as for `mmd_test`; at least 8 rows. Keep a time series in its order.
-    kernel, method, null, nan_policy
+    kernel
         As for `mmd_test`. The kernel is fitted on the reference alone.
+    method
+        As for `mmd_test`.
+    null
+        As for `mmd_test`.
+    nan_policy
+        As for `mmd_test`.
     groups, strata
         A label for each row, or the name of a column; see `mmd_test`.
     rng
@@ -275,7 +281,9 @@ class Baseline:
 
         Parameters
         ----------
-        window, groups, strata
+        window
+            As for `test`.
+        groups, strata
             As for `test`. The columns that `groups` and `strata` name are only left out.
 
         Returns
@@ -345,7 +353,9 @@ class Baseline:
             The rows of all the windows.
         by
             The name of a column, which is then not compared; or a label for each row. Dates serve.
-        margin, groups, strata
+        margin
+            As for `test`.
+        groups, strata
             As for `test`.
 
         Returns

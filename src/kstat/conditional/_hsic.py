@@ -126,8 +126,10 @@ def conditional_hsic(
 
     Parameters
     ----------
-    x, y, z, nan_policy
+    x, y, z
         As for `conditional_test`. Without z the value is the biased `hsic`.
+    nan_policy
+        As for `conditional_test`.
     kernel
         One kernel for all, or one each for x, y and z; None means `Auto()`. W takes the product of
         the kernels of x and z.

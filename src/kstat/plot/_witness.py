@@ -65,8 +65,12 @@ def witness(
 
     Parameters
     ----------
-    x, y, kernel, nan_policy
+    x, y
+        As for `kstat.embedding.witness`.
+    kernel
         As for `kstat.embedding.witness`. Pass a test's `result.kernel` to see what that test saw.
+    nan_policy
+        As for `kstat.embedding.witness`.
     columns
         One or two numeric columns for the axes. The default is the two that differ most.
     labels

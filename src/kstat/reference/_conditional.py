@@ -30,7 +30,15 @@ def conditional_hsic(
 
     Parameters
     ----------
-    x, y, z, kernel, ridge, normalized, nan_policy
+    x, y, z
+        As for `kstat.conditional_hsic`.
+    kernel
+        As for `kstat.conditional_hsic`.
+    ridge
+        As for `kstat.conditional_hsic`.
+    normalized
+        As for `kstat.conditional_hsic`.
+    nan_policy
         As for `kstat.conditional_hsic`.
 
     Returns
@@ -142,8 +150,10 @@ def conditional_test(x: Any, y: Any, z: Any, *, kernel: Any = None) -> Score:
 
     Parameters
     ----------
-    x, y, z, kernel
+    x, y, z
         As for `kstat.conditional_test`, but z is all categorical or all continuous.
+    kernel
+        As for `kstat.conditional_test`.
 
     Returns
     -------

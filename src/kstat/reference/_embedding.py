@@ -61,7 +61,9 @@ class KernelMean(_Expansion):
 
     Parameters
     ----------
-    x, kernel, weights
+    x
+        As for `kstat.embedding.KernelMean`.
+    kernel, weights
         As for `kstat.embedding.KernelMean`.
     """
 
@@ -76,7 +78,9 @@ def witness(x: Any, y: Any, *, kernel: Any = None) -> _Expansion:
 
     Parameters
     ----------
-    x, y, kernel
+    x, y
+        As for `kstat.embedding.witness`.
+    kernel
         As for `kstat.embedding.witness`.
 
     Returns
@@ -98,7 +102,11 @@ class CrossCovariance:
 
     Parameters
     ----------
-    x, y, given, kernel, ridge
+    x, y
+        As for `kstat.embedding.CrossCovariance`.
+    given, kernel
+        As for `kstat.embedding.CrossCovariance`.
+    ridge
         As for `kstat.embedding.CrossCovariance`.
 
     Notes
@@ -187,7 +195,11 @@ def projection(x: Any, f: Any, *, kernel: Any = None, rtol: float = 1e-10) -> _P
 
     Parameters
     ----------
-    x, f, kernel, rtol
+    x, f
+        As for `kstat.selection.projection`.
+    kernel
+        As for `kstat.selection.projection`.
+    rtol
         As for `kstat.selection.projection`.
 
     Returns
@@ -238,7 +250,9 @@ def smallest_rkhs(x: Any, y: Any, kernels: Sequence[Kernel]) -> _Selection:
 
     Parameters
     ----------
-    x, y, kernels
+    x, y
+        As for `kstat.selection.smallest_rkhs`.
+    kernels
         As for `kstat.selection.smallest_rkhs`.
 
     Returns

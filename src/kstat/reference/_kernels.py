@@ -207,8 +207,12 @@ def gram(x: Any, y: Any = None, *, kernel: Any = None, nan_policy: str = "raise"
 
     Parameters
     ----------
-    x, y, kernel, nan_policy
+    x
+        As for `kstat.mmd2`.
+    y, kernel
         As for `kstat.mmd2`, but `y` may be left out.
+    nan_policy
+        As for `kstat.mmd2`.
 
     Returns
     -------
@@ -234,8 +238,12 @@ def nystrom_gram(
 
     Parameters
     ----------
-    *samples, kernel, nan_policy
+    *samples
         As for `kstat.mmd2`, with any number of samples.
+    kernel
+        As for `kstat.mmd2`.
+    nan_policy
+        As for `kstat.mmd2`.
     landmarks
         The numbers L of the landmarks among the pooled rows.
 

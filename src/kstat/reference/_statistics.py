@@ -23,7 +23,13 @@ def mmd2(
 
     Parameters
     ----------
-    x, y, kernel, estimator, nan_policy
+    x, y
+        As for `kstat.mmd2`.
+    kernel
+        As for `kstat.mmd2`.
+    estimator
+        As for `kstat.mmd2`.
+    nan_policy
         As for `kstat.mmd2`.
 
     Returns
@@ -74,7 +80,13 @@ def hsic(
 
     Parameters
     ----------
-    x, y, kernel, estimator, nan_policy
+    x, y
+        As for `kstat.hsic`.
+    kernel
+        As for `kstat.hsic`.
+    estimator
+        As for `kstat.hsic`.
+    nan_policy
         As for `kstat.hsic`.
 
     Returns
@@ -95,7 +107,13 @@ def cka(
 
     Parameters
     ----------
-    x, y, kernel, estimator, nan_policy
+    x, y
+        As for `kstat.cka`.
+    kernel
+        As for `kstat.cka`.
+    estimator
+        As for `kstat.cka`.
+    nan_policy
         As for `kstat.cka`.
 
     Returns
@@ -113,7 +131,11 @@ def dhsic(*variables: Any, kernel: Any = None, nan_policy: str = "raise") -> flo
 
     Parameters
     ----------
-    *variables, kernel, nan_policy
+    *variables
+        As for `kstat.dhsic`.
+    kernel
+        As for `kstat.dhsic`.
+    nan_policy
         As for `kstat.dhsic`.
 
     Returns

@@ -97,8 +97,10 @@ def two_sample(
     kernel
         Fitted on each numeric column by itself; None means `Auto()`. Categorical columns are
         compared by equality, and `Auto(categorical=...)` marks integer-coded ones.
-    groups, strata, paired
+    groups, strata
         As for `kstat.mmd_test`. Without them the screen looks at the rows, as that test does.
+    paired
+        As for `kstat.mmd_test`.
     rng
         For the resamples that dependent rows need. None means a fixed seed.
     nan_policy
