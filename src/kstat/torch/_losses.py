@@ -127,10 +127,12 @@ def hsic(
 
     Parameters
     ----------
-    x, y, estimator
+    x, y
         As for `kstat.torch.mmd2`, but on the same rows.
     kernel
         As there; or a pair, for x and for y.
+    estimator
+        "unbiased" or "biased", as for `kstat.hsic`.
     weights
         A non-negative weight for each row. Only their ratios matter.
 

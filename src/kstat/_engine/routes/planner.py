@@ -33,10 +33,18 @@ _watch: ContextVar[_Watch | None] = ContextVar("kstat.routes", default=None)
 
 @contextlib.contextmanager
 def using_routes(*routes: str) -> Iterator[list[str]]:
-    """Yield a list that gains the route of each sum inside the `with` block.
+    """Watch or choose the routes of the sums inside a `with` block.
 
-    Given some of "tiles", "ties", "sorting", "grid" and "features", only those are used, whatever
-    they cost, and the tiles serve what they cannot. Routes that share a call are joined by "+".
+    Parameters
+    ----------
+    *routes
+        Some of "tiles", "ties", "sorting", "grid" and "features". Only those are then used,
+        whatever they cost, and the tiles serve what they cannot.
+
+    Yields
+    ------
+    list of str
+        It gains the route of each sum. Routes that share a call are joined by "+".
 
     Examples
     --------
