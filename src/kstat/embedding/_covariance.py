@@ -32,7 +32,15 @@ RESOLVED = 1e-6  # singular values come from their squares, which round at about
 
 
 class SingularFunctions(NamedTuple):
-    """Σ f[k] = values[k]·g[k], largest first. The f are orthonormal, and so are the g."""
+    """What `CrossCovariance.singular_functions` returns. It unpacks as `values, f, g`.
+
+    Attributes
+    ----------
+    values : ndarray
+        The covariance of each pair of functions, largest first.
+    f, g : tuple of KernelMean
+        Orthonormal functions of x, and of y. The operator maps `f[k]` to `values[k] * g[k]`.
+    """
 
     values: Array
     f: tuple[KernelMean, ...]
@@ -40,44 +48,63 @@ class SingularFunctions(NamedTuple):
 
 
 class CrossCovariance:
-    """The operator Σ from functions of x to functions of y with ⟨g, Σf⟩ = Cov(f(x), g(y)).
-
-    With `given=z` it is Σ_YX − Σ_YZ·(Σ_ZZ + ridge)⁻¹·Σ_ZX, for which ⟨g, Σf⟩ estimates the mean
-    over z of the conditional covariance. Covariances divide by n.
-
-    Singular functions and the conditional operator use low-rank factors of the kernel matrices, in
-    time O(n·rank²) and memory O(n·rank). The rest is exact.
+    """How two variables depend on each other: the covariances of all their functions.
 
     Parameters
     ----------
-    x, y, given
+    x, y : array_like or table
         Variables on the same rows, as for `kstat.hsic`. Pass x twice for its covariance operator.
-    kernel
-        One kernel for all variables, or one for each; None means `Auto()`.
-    ridge
+    given : array_like or table, optional
+        A third variable z, whose part in the covariance is taken out.
+    kernel : Kernel or sequence of Kernel, optional
+        One kernel for all variables, or one for each. The default is `Auto()`.
+    ridge : float
         The regulariser of the conditional operator.
-    rank
-        The most columns in a factor. `unexplained` tells whether that was enough.
-    rng
-        A seed or `numpy.random.Generator`, for the factors' pivots. None means a fixed seed.
-    nan_policy
+    rank : int
+        The most columns in a factor, up to 4,096. `unexplained` tells whether that was enough.
+    rng : int or numpy.random.Generator, optional
+        For the factors' pivots. The default is a fixed seed.
+    nan_policy : {"raise", "omit", "keep"}
         As for `kstat.hsic`.
 
     Attributes
     ----------
-    kernel
+    kernel : tuple of Kernel
         The fitted kernel of each variable.
+
+    Notes
+    -----
+    It is the operator Σ from functions of x to functions of y with ⟨g, Σf⟩ = Cov(f(x), g(y)).
+    Covariances divide by n.
+
+    With `given` it is Σ_YX − Σ_YZ·(Σ_ZZ + ridge)⁻¹·Σ_ZX, and ⟨g, Σf⟩ estimates the mean over z of
+    the conditional covariance. That mean misses a dependence whose sign changes with z.
+    `kstat.conditional_hsic` does not, as it puts (x, z) in place of x. For a p-value use
+    `kstat.conditional_test`.
+
+    Singular functions and the conditional operator use a pivoted Cholesky factor of each kernel
+    matrix, in time O(n·rank²) and 8·n·rank bytes. A factor stops at 1e-11 of the trace, or at
+    `rank`. Narrow or rough kernels on many columns need a high rank. The rest is exact. The
+    operator keeps a copy of the rows, and can be pickled.
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
 
     Examples
     --------
+    y is uncorrelated with x, but the leading function of x finds the U shape.
+
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000))
     >>> y = x**2 + noise
     >>> operator = kstat.embedding.CrossCovariance(x, y)
-    >>> round(operator.inner(lambda y: y, np.square), 1)
-    2.0
     >>> values, (f,), (g,) = operator.singular_functions(1)
+    >>> f([-2, 0, 2]).round(1)
+    array([ 0.4, -0.8,  0.3])
     >>> print(np.corrcoef(f(x), g(y))[0, 1].round(1))
     0.7
+    >>> round(operator.inner(lambda y: y, np.square), 1)  # Cov(x², y)
+    2.0
     """
 
     def __init__(
@@ -133,11 +160,33 @@ class CrossCovariance:
         return (values - values.mean()) / len(values)
 
     def __call__(self, f: Any) -> KernelMean:
-        """Σf, a function of y. `f` is a `KernelMean`, or a function of the (n, d) array of x."""
+        """Apply the operator to a function of x.
+
+        Parameters
+        ----------
+        f : KernelMean or callable
+            A callable takes the (n, d) array of x, and returns one number for each row.
+
+        Returns
+        -------
+        KernelMean
+            Σf, a function of y.
+        """
         return KernelMean._of(self.kernel[1], self._tables[1], self._weights(f))
 
     def inner(self, g: Any, f: Any) -> float:
-        """⟨g, Σf⟩, for `g` a function of y and `f` of x, each as for a call."""
+        """Take the covariance of a function of y with a function of x.
+
+        Parameters
+        ----------
+        g, f : KernelMean or callable
+            Of y and of x. A callable takes the (n, d) array, and returns one number for each row.
+
+        Returns
+        -------
+        float
+            ⟨g, Σf⟩.
+        """
         values = values_on(g, self._tables[1], "g")
         return float(((values - values.mean()) * self._weights(f)).sum())
 
@@ -154,17 +203,39 @@ class CrossCovariance:
         return matrix / len(x)
 
     def norm(self) -> float:
-        """The Hilbert–Schmidt norm. Without `given` its square is the biased HSIC, in O(n²·d)."""
+        """Take the Hilbert–Schmidt norm.
+
+        Returns
+        -------
+        float
+            Without `given`, its square is the biased HSIC, and it takes time O(n²·d).
+
+        Examples
+        --------
+        A common cause explains nearly all of this dependence.
+
+        >>> from kstat.embedding import CrossCovariance
+        >>> z, a, b = np.random.default_rng(0).normal(size=(3, 1000))
+        >>> [round(CrossCovariance(z + a, z + b, given=c).norm(), 2) for c in (None, z)]
+        [0.1, 0.01]
+        """
         if self._conditional:
             return math.sqrt((self._matrix**2).sum())
         squared = exact_hsic(centred_each(self.kernel, self._tables), False)
         return math.sqrt(max(squared, 0))
 
     def singular_functions(self, count: int = 1) -> SingularFunctions:
-        """The `count` pairs of unit-norm functions that covary most.
+        """Find the pairs of unit-norm functions that covary most.
 
-        Fewer come back if the other singular values are below a millionth of the first. The sign
-        of a pair makes the value of f(x) that is farthest from its mean lie above it.
+        Parameters
+        ----------
+        count : int
+            The most pairs. Those below a millionth of the first singular value are left out.
+
+        Returns
+        -------
+        SingularFunctions
+            The sign of a pair puts the most extreme value of f(x) above its mean.
         """
         count = check_count("count", count, 1)
         x, y, matrix = self._features(0), self._features(1), self._matrix

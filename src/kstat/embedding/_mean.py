@@ -65,25 +65,35 @@ def _alike(first: Table, second: Table) -> list[Table]:
 
 
 class KernelMean:
-    """The function Σ wᵢ·k(·, xᵢ). With the default weights 1/n it is the sample's kernel mean.
-
-    Call it on rows to evaluate it. `a + b`, `a - b`, `-a`, `2 * a` and `a / 2` are such functions
-    too. It keeps a copy of the rows; each operation is exact, in linear memory.
+    """A sample as a function: the mean of the kernel centred at each of its rows.
 
     Parameters
     ----------
-    x
+    x : array_like or table
         Rows by columns, as for `kstat.mmd2`.
-    kernel
-        None means `Auto()`. What it leaves open is fitted on `x`, whatever the weights. Means
+    kernel : Kernel, optional
+        The default is `Auto()`. What it leaves open is fitted on `x`, whatever the weights. Means
         combine only under one fitted kernel, so for several samples pass `kernel.fit(x, y)`.
-    weights
-        One real number for each row, used as given.
-    nan_policy
-        "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
+    weights : array_like, optional
+        One real number for each row, used as given. They may be negative. The default is 1/n.
+    nan_policy : {"raise", "omit", "keep"}
+        "omit" drops rows with a missing cell, and "keep" treats missing as a value.
+
+    Notes
+    -----
+    It is the function Σ wᵢ·k(·, xᵢ). Call it on rows to evaluate it. `a + b`, `a - b`, `-a`, `2 *
+    a` and `a / 2` are such functions too, and compute no kernel values.
+
+    It keeps a copy of the rows, and can be pickled. Each operation is exact, in linear memory.
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
 
     Examples
     --------
+    Under `Linear` the kernel means are the ordinary means, here (2, 0) and (5, 4).
+
     >>> from kstat.embedding import KernelMean
     >>> a = KernelMean([[1, 0], [3, 0]], kernel=kstat.kernels.Linear())
     >>> b = KernelMean([[5, 4]], kernel=a.kernel)
@@ -128,10 +138,20 @@ class KernelMean:
         return view
 
     def __call__(self, points: Any, *, nan_policy: str | None = None) -> Array:
-        """The value at each row of `points`, in time O(n·d) a row.
+        """Evaluate the function, at the cost of n kernel values for each point.
 
-        Missing cells are kept if the function's own were, and otherwise refused.
-        `nan_policy="omit"` gives NaN for such rows.
+        Parameters
+        ----------
+        points : array_like or table
+            Rows with the function's columns.
+        nan_policy : {"raise", "omit", "keep"}, optional
+            By default missing cells are kept if the function's own were, and otherwise refused.
+            "omit" gives NaN for such rows.
+
+        Returns
+        -------
+        ndarray
+            One value for each row.
         """
         policy = nan_policy or ("keep" if self._table.keeps_missing else "raise")
         points = [points] if isinstance(points, (numbers.Real, str)) else points
@@ -171,7 +191,18 @@ class KernelMean:
         return bool(abs(self._weights.sum()) <= 1e-15 * np.abs(self._weights).sum())
 
     def inner(self, other: "KernelMean") -> float:
-        """The inner product in the kernel's space: the weighted mean of `other` over these rows."""
+        """Take the inner product with another function in the kernel's space.
+
+        Parameters
+        ----------
+        other : KernelMean
+            With the same fitted kernel.
+
+        Returns
+        -------
+        float
+            Σ wᵢ·other(xᵢ). It costs one kernel value for each pair of a row here and a row there.
+        """
         self._check_same_space(other)
         own, theirs = _alike(self._table, other._table)
         kernel = self._kernel._centred(own) if self._balanced and other._balanced else self._kernel
@@ -179,7 +210,18 @@ class KernelMean:
         return float((self._weights * values).sum())
 
     def norm(self) -> float:
-        """The norm in the kernel's space, in time O(n²·d)."""
+        """Take the norm in the kernel's space, in time O(n²·d).
+
+        Returns
+        -------
+        float
+            The root of Σ wᵢ·wⱼ·k(xᵢ, xⱼ).
+
+        Notes
+        -----
+        The sum rounds at 1e-12 of the kernel's values. So a norm below about 1e-6 (1e-3 for
+        float32) cannot be told from 0.
+        """
         kernel, table = self._kernel, self._table
         points = centred_points(kernel, table) if self._balanced else kernel._embed(table)
         return math.sqrt(max((self._weights * times(points, None, self._weights)).sum(), 0))
@@ -220,21 +262,41 @@ class KernelMean:
 def witness(
     x: Any, y: Any, *, kernel: Kernel | None = None, nan_policy: str = "raise"
 ) -> KernelMean:
-    """The kernel mean of `x` less that of `y`: positive where `x` has more mass.
-
-    Its squared norm is the biased MMD². Divided by its norm, it is the unit-norm function whose
-    mean differs most between the samples.
+    """Find where two samples differ: the kernel mean of `x` less that of `y`.
 
     Parameters
     ----------
-    x, y, kernel, nan_policy
-        As for `kstat.mmd2`. Pass a test's `result.kernel` to see what that test saw.
+    x, y : array_like or table
+        The samples, as for `kstat.mmd2`.
+    kernel : Kernel, optional
+        The default is `Auto()`. Pass a test's `result.kernel` to see what that test saw.
+    nan_policy : {"raise", "omit", "keep"}
+        As for `kstat.mmd2`.
+
+    Returns
+    -------
+    KernelMean
+        A function that is positive where `x` has more mass, and negative where `y` has.
+
+    Notes
+    -----
+    Its squared norm is the biased MMD². Divided by its norm, it is the unit-norm function whose
+    mean differs most between the samples. The rows of `x` where it is highest are the most typical
+    of the difference.
+
+    It is an estimate, and is not 0 for two samples of one distribution. Test before you read it.
+
+    References
+    ----------
+    - Gretton, Borgwardt, Rasch, Schölkopf and Smola (2012). A kernel two-sample test. JMLR 13.
 
     Examples
     --------
+    The wider sample has more mass in both tails.
+
     >>> x, y = np.random.default_rng(0).normal(size=(2, 1000))
-    >>> np.sign(kstat.embedding.witness(x, 2 * y)([-4, 0, 4]))
-    array([-1.,  1., -1.])
+    >>> kstat.embedding.witness(x, 2 * y)([-4, 0, 4]).round(2)
+    array([-0.11,  0.25, -0.12])
     """
     samples, _ = read_samples({"x": x, "y": y}, nan_policy, 1, columns_read(kernel))
     fitted = fit_kernel(kernel, samples)

@@ -45,43 +45,73 @@ def _scores(x: Any, y: Any, categorical: Columns, classes: bool) -> tuple[Array,
 def hsic_classif(x: Any, y: Any, *, categorical: Columns = ()) -> tuple[Array, Array]:
     """Score each feature by its dependence on the class: a `score_func` like `f_classif`.
 
-    It sees a difference of any kind between the classes, not only in the mean. It runs
-    `kstat.screen.independence`, in time linear in the rows and in the features.
-
     Parameters
     ----------
-    x
-        Rows by features, dense or sparse.
-    y
-        Class labels, as numbers or strings. With several columns a feature gets its best score,
-        and its least p-value times their number.
-    categorical
+    x : array_like, table or sparse matrix
+        Rows by features. Sparse ones are made dense a few columns at a time.
+    y : array_like
+        Class labels with no order, as numbers or strings. With several columns a feature gets its
+        best score, and its least p-value times their number.
+    categorical : str, int or sequence of them, optional
         Features that are codes with no order, by position or, in a data frame, by name. Bind it
         with `functools.partial`. scikit-learn's selectors drop the names, so give them positions.
 
     Returns
     -------
-    scores, pvalues
-        One for each feature. The score is the unbiased `kstat.cka`: at most 1, and about 0 for a
-        feature that is independent of y.
+    scores : ndarray
+        The unbiased `kstat.cka` of each feature with y: at most 1, and about 0 if they are
+        independent.
+    pvalues : ndarray
+        One for each feature, not adjusted for the number of features.
+
+    Notes
+    -----
+    It sees a difference of any kind between the classes, not only in the mean. It runs
+    `kstat.screen.independence`, in time linear in the rows and in the features. Each feature is
+    scored alone, so one that matters only together with another is missed.
 
     Examples
     --------
-    >>> x = np.random.default_rng(0).normal(size=(500, 20))
-    >>> scores, pvalues = kstat.integrations.hsic_classif(x, abs(x[:, 3]) > 1)
-    >>> int(scores.argmax()), int((pvalues < 1e-4).sum())
-    (3, 1)
+    >>> x = np.random.default_rng(0).normal(size=(500, 4))
+    >>> scores, pvalues = kstat.integrations.hsic_classif(x, abs(x[:, 2]) > 1)
+    >>> abs(scores).round(1)
+    array([0. , 0. , 0.4, 0. ])
     """
     return _scores(x, y, categorical, classes=True)
 
 
 def hsic_regression(x: Any, y: Any, *, categorical: Columns = ()) -> tuple[Array, Array]:
-    """As `hsic_classif`, for a numeric target: a `score_func` like `f_regression`.
+    """Score each feature by its dependence on a number: a `score_func` like `f_regression`.
+
+    Parameters
+    ----------
+    x
+        As for `hsic_classif`.
+    categorical
+        As for `hsic_classif`.
+    y : array_like
+        The numeric target. Several columns count as for `hsic_classif`.
+
+    Returns
+    -------
+    scores : ndarray
+        As for `hsic_classif`.
+    pvalues : ndarray
+        As for `hsic_classif`.
+
+    Notes
+    -----
+    It sees dependence of any shape, where `f_regression` sees only a linear trend. The cost and the
+    limits are those of `hsic_classif`.
 
     Examples
     --------
-    >>> x = np.random.default_rng(0).normal(size=(500, 20))
-    >>> int(kstat.integrations.hsic_regression(x, np.cos(2 * x[:, 5]))[0].argmax())
-    5
+    >>> from sklearn.feature_selection import SelectFdr
+    >>> g = np.random.default_rng(0)
+    >>> x = g.normal(size=(500, 40))
+    >>> y = x[:, 3] ** 2 + abs(2 * x[:, 8]) + g.normal(size=500)
+    >>> selector = SelectFdr(kstat.integrations.hsic_regression, alpha=0.01).fit(x, y)
+    >>> selector.get_support(indices=True)
+    array([3, 8])
     """
     return _scores(x, y, categorical, classes=False)

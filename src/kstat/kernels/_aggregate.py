@@ -23,17 +23,27 @@ def refuse_aggregate() -> ValueError:
 class Aggregate(Kernel):
     """Try several kernels in `mmd_test` or `hsic_test`, under one valid p-value.
 
-    The result's `kernel` and `statistic` are those of the kernel with the strongest evidence.
-    `Gaussian`, `Laplacian` and `Auto` kernels that differ only in bandwidth share their distances.
-    `kernel="adaptive"` is an aggregate whose bandwidths are chosen from the data.
-
     Parameters
     ----------
-    *kernels
+    *kernels : Kernel
         From 1 to 64. `hsic_test` tries every pair of a kernel for x and a kernel for y.
+
+    Notes
+    -----
+    The result's `kernel` and `statistic` are those of the kernel with the strongest evidence.
+    `kernel="adaptive"` is an aggregate whose bandwidths are chosen from the data; "Searching over
+    kernels", in the reference of the tests, describes both. An aggregate cannot be part of a sum or
+    product.
+
+    References
+    ----------
+    - Schrab, Kim, Albert, Laurent, Guedj and Gretton (2023). MMD aggregated two-sample test. JMLR
+      24.
 
     Examples
     --------
+    Only a narrow kernel sees that y was rounded.
+
     >>> from kstat.kernels import Aggregate, Gaussian
     >>> x, y = np.random.default_rng(0).normal(size=(2, 300))
     >>> kernel = Aggregate(Gaussian(0.1), Gaussian(1), Gaussian(10))
@@ -60,6 +70,7 @@ class Aggregate(Kernel):
 
     @property
     def characteristic(self) -> bool | None:
+        """True if any of its kernels is characteristic, False if none is, and None if unknown."""
         known = {kernel.characteristic for kernel in self.kernels}
         return True if True in known else None if None in known else False
 
@@ -72,6 +83,18 @@ class Aggregate(Kernel):
         return self.kernels
 
     def on(self, columns: Columns) -> Kernel:
+        """Restrict each of its kernels to some columns.
+
+        Parameters
+        ----------
+        columns : str, int or sequence of them
+            Names or positions.
+
+        Returns
+        -------
+        Aggregate
+            Of the restricted kernels.
+        """
         return Aggregate(*(kernel.on(columns) for kernel in self.kernels))
 
     def _rounded(self) -> Kernel:

@@ -22,29 +22,53 @@ from kstat.kernels._traits import FULL_SPECTRUM
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Auto(Kernel):
-    """The default: a Gaussian on normal scores, which neither units, skew nor outliers blind.
-
-    Each numeric column is replaced by the normal scores of its pooled mid-ranks, scaled to unit
-    variance. A mismatch in a categorical column adds 2 to the squared distance r². The kernel is
-    exp(−r²/2σ²), with σ the median nonzero distance.
-
-    A column of vectors is one variable, scaled as a whole. A column of labels that nearly all
-    differ, such as IDs or free text, is left out of r², and the result's `notes` say so. It counts
-    only where a label does repeat, by doubling the kernel of those two rows.
-
-    A fitted `Auto` keeps the map as knots, so it applies to new rows: values beyond the knots stay
-    distinct, an unseen category is a mismatch, and a constant column counts once it moves. Under
-    `nan_policy="keep"` a missing number scores 0, and adds 2 to r² against any present one.
-
-    On 64 or more numeric columns and 1,000 or more rows, scores are rounded to sixteenths, as by
-    `rounded()`, unless the bandwidth is narrow enough to see that.
+    """The default: a Gaussian kernel on normal scores, unharmed by units, skew or outliers.
 
     Parameters
     ----------
-    categorical
+    categorical : str, int or sequence of them, optional
         Names or positions of numeric columns that hold category codes.
-    bandwidth
-        σ in units of scores, to replace the median.
+    bandwidth : float, optional
+        σ in units of scores. The default is the median nonzero distance between pooled rows.
+    layout : Layout, optional
+        The map from columns to scores. `fit` sets it, so leave it out.
+    step : float
+        The grid of the scores. `fit` and `rounded` set it, so leave it out.
+
+    Notes
+    -----
+    The kernel is exp(−r²/2σ²). Each column adds to the squared distance r²:
+
+    - A numeric column adds the squared difference of its normal scores. These come from the pooled
+      mid-ranks, and are scaled to unit variance.
+    - A categorical column adds 2 if the labels differ.
+    - A column of vectors adds its squared distance, scaled so that the median one is 2.
+    - Under `nan_policy="keep"` a missing number scores 0, and adds 2 against any present one.
+
+    A column of labels that nearly all differ, such as IDs or free text, is left out of r², and the
+    result's `notes` say so. It counts only where a label does repeat, by doubling the kernel of
+    those two rows.
+
+    A fitted `Auto` keeps each column's map as knots, so it applies to new rows. Values beyond the
+    knots stay distinct, an unseen category is a mismatch, and a constant column counts once it
+    moves. Past 512 rows the median is that of a fixed subsample.
+
+    On 64 or more numeric columns and 1,000 or more rows, scores are rounded to sixteenths, as by
+    `rounded()`, unless σ is under a fifth of √d for d columns. A column of vectors is rounded only
+    by `Auto().rounded()` or beside such scores.
+
+    Scaling each column by itself is wrong where the columns share a geometry, as map coordinates or
+    the components of an embedding do. Use `Gaussian()` there, or one column of vectors.
+
+    Examples
+    --------
+    Only ranks matter, so a change of scale leaves the statistic as it was.
+
+    >>> x, y = np.random.default_rng(0).normal(size=(2, 200))
+    >>> print(f"{kstat.mmd2(x, y + 1):.4f} {kstat.mmd2(np.exp(x), np.exp(y + 1)):.4f}")
+    0.1343 0.1343
+    >>> kstat.kernels.Auto(categorical=[1]).fit(np.c_[x, np.arange(200) % 3])
+    Auto(categorical=[1], bandwidth=1.58594, <1 numeric, 1 categorical>)
     """
 
     categorical: Any = ()

@@ -23,21 +23,51 @@ MAX_DEPTH = 32  # of a chain of sums or products; a longer one is regrouped, to 
 
 
 class Kernel:
-    """A measure of similarity between rows. Kernels are immutable, and compare by value.
+    """The base of all kernels: a measure of similarity between two rows.
 
-    `a + b`, `a * b` and `2 * a` are kernels too.
+    Notes
+    -----
+    Kernels are immutable, and compare by value. `a + b`, `a * b` and `2 * a` are kernels too; the
+    factor must be positive. For a formula of your own use `Custom`, not a subclass.
+
+    Examples
+    --------
+    >>> from kstat.kernels import Delta, Gaussian, Poisson
+    >>> Gaussian().on("speed") * Poisson(period=360).on("direction") + Delta().on("station")
+    ((Gaussian(bandwidth=None).on(['speed']) * Poisson(period=360.0, alpha=0.5).on(['direction']))
+     + Delta().on(['station']))
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar times a kernel reaches __rmul__
 
     def fit(self, *samples: Any, nan_policy: str = "raise") -> "Kernel":
-        """The kernel with everything that it takes from data settled on the pooled samples.
+        """Settle everything that the kernel takes from data, such as its bandwidth.
 
-        Fitting a fitted kernel changes nothing. One that goes by the order of the columns keeps
-        their names, and finds them in any later table.
+        Parameters
+        ----------
+        *samples : array_like or table
+            One or more samples with the same columns. They are pooled.
+        nan_policy : {"raise", "omit", "keep"}
+            As for `kstat.mmd2`.
+
+        Returns
+        -------
+        Kernel
+            The fitted kernel. This one is not changed.
+
+        Notes
+        -----
+        A test fits its kernel in this way, and returns it as `result.kernel`. Fitting a fitted
+        kernel changes nothing. One that goes by the order of the columns keeps their names, and
+        finds them in any later table.
+
+        The fit does not use `rng` or the sample that a row came from. Up to 100,000 pooled rows it
+        does not depend on their order either. Past that it reads a fixed subsample.
 
         Examples
         --------
+        The three distances are 1, 3 and 4.
+
         >>> kstat.kernels.Gaussian().fit([0, 1], [4])
         Gaussian(bandwidth=3.0)
         """
@@ -47,14 +77,50 @@ class Kernel:
         return self._fit(read_samples(named, nan_policy, 1, self._reads, in_place=True)[0])
 
     def on(self, columns: Columns) -> "Kernel":
-        """The kernel on some columns only, given by name or position."""
+        """Restrict the kernel to some columns.
+
+        Parameters
+        ----------
+        columns : str, int or sequence of them
+            Names or positions.
+
+        Returns
+        -------
+        Kernel
+            A kernel that ignores the other columns.
+
+        Examples
+        --------
+        >>> first = kstat.kernels.Linear().on(0)
+        >>> kstat.reference.gram([[2, 100]], [[3, 100]], kernel=first)
+        array([[6.]])
+        """
         return OnColumns(self, column_tuple(columns))
 
     def rounded(self) -> "Kernel":
-        """The kernel on values rounded to a fitted 8-bit grid: several times as fast on wide rows.
+        """Round the values to a grid of 256 levels a column, which is faster on wide rows.
 
-        The grid is fitted on the pooled rows and is part of the kernel, so a test's level stays
-        exact. Nothing is clipped: a column that outgrows the grid is only slower.
+        Returns
+        -------
+        Kernel
+            The same formula on rounded values. Its step is fitted on the pooled rows.
+
+        Raises
+        ------
+        ValueError
+            Unless the kernel is or contains `Auto`, `Gaussian`, `Matern`, `InverseMultiquadric`,
+            `RationalQuadratic`, `Distance`, `Linear` or `Polynomial`.
+
+        Notes
+        -----
+        From 32 columns on, the distances between rounded rows come from 8-bit integers. The step is
+        part of the kernel, so a test's level stays exact, and `result.kernel` repeats the
+        statistic.
+
+        The step is the least power of two whose 256 levels cover the range of nine columns in ten.
+        It is at most a sixth of a typical deviation, and of σ/√(2d) for d columns and bandwidth σ.
+        `Auto` rounds its scores to sixteenths. Nothing is clipped: a column that outgrows the grid
+        is only slower.
 
         Examples
         --------
@@ -71,7 +137,19 @@ class Kernel:
 
     @property
     def characteristic(self) -> bool | None:
-        """Whether MMD with this kernel tells any two distributions apart; None if unknown."""
+        """Whether MMD with this kernel tells any two distributions apart.
+
+        Returns
+        -------
+        bool or None
+            None if no known rule decides.
+
+        Examples
+        --------
+        >>> from kstat.kernels import Gaussian, Linear, Sinc
+        >>> [k.characteristic for k in (Gaussian() * Sinc(), Linear() + Sinc(), Gaussian().on(0))]
+        [True, False, None]
+        """
         return self._traits.characteristic
 
     # Each kernel states its own properties, so that no caller asks for its type.

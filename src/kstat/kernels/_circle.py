@@ -77,17 +77,26 @@ class Periodic(Kernel):
 
 @dataclasses.dataclass(frozen=True)
 class CircleQuadratic(Periodic):
-    """(π − δ)², with δ = 2π(x − y)/period taken in [0, 2π). Characteristic on the circle.
-
-    It has nothing to tune. Its coefficients are a₀ = π²/3 and aₙ = 2/n².
+    """A characteristic kernel of angles or times of day, with nothing to tune.
 
     Parameters
     ----------
-    period
+    period : float or sequence of float, optional
         One number, or one for each column: 360 for degrees, 24 for hours. The default is 2π.
+
+    Notes
+    -----
+    k = (π − δ)², with δ = 2π(x − y)/period taken in [0, 2π). Its Fourier coefficients are a₀ = π²/3
+    and aₙ = 2/n². On several columns it is the product over them.
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
 
     Examples
     --------
+    23:00 is as near to 01:00 as to 21:00.
+
     >>> clock = kstat.kernels.CircleQuadratic(period=24)
     >>> kstat.reference.gram([23], [1, 11, 21], kernel=clock).round(2)
     array([[6.85, 0.  , 6.85]])
@@ -103,14 +112,29 @@ class CircleQuadratic(Periodic):
 
 @dataclasses.dataclass(frozen=True)
 class Poisson(Periodic):
-    """1/(1 − 2α·cos δ + α²), with aₙ = α^|n|/(1 − α²). Characteristic on the circle.
+    """A characteristic kernel of angles, with a peak whose width can be set.
 
     Parameters
     ----------
-    alpha
-        Above 0 and at most 0.999. The peak is about 1 − α radians wide.
-    period
+    alpha : float
+        α, above 0 and at most 0.999. The peak is about 1 − α radians wide.
+    period : float or sequence of float, optional
         As for `CircleQuadratic`.
+
+    Notes
+    -----
+    k = 1/(1 − 2α·cos δ + α²), with δ = 2π(x − y)/period. Its Fourier coefficients are aₙ = α^|n|/(1
+    − α²). The paper's example 2 gives them without the factor 1/(1 − α²).
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
+
+    Examples
+    --------
+    >>> compass = kstat.kernels.Poisson(0.5, period=360)
+    >>> kstat.reference.gram([0], [0, 90, 180, 350], kernel=compass).round(2)
+    array([[4.  , 0.8 , 0.44, 3.77]])
     """
 
     alpha: float = 0.5
@@ -136,9 +160,25 @@ class Poisson(Periodic):
 
 @dataclasses.dataclass(frozen=True)
 class Cosine(Periodic):
-    """cos δ, with `period` as for `CircleQuadratic`. It compares only the mean resultants.
+    """The cosine of the gap between two angles. It compares only their mean resultants.
 
-    It is a kernel of angles, not the cosine similarity of vectors.
+    Parameters
+    ----------
+    period : float or sequence of float, optional
+        As for `CircleQuadratic`.
+
+    Notes
+    -----
+    k = cos δ, with δ = 2π(x − y)/period. It has only the first harmonic, so it cannot tell events
+    at midnight and noon from events spread over the day.
+
+    It is not the cosine similarity of vectors: for that, use `Linear` on rows of unit length. With
+    the default period it refuses a column of vectors, or more than 32 columns.
+
+    Examples
+    --------
+    >>> kstat.reference.gram([0], [0, 4, 12], kernel=kstat.kernels.Cosine(period=24)).round(2)
+    array([[ 1. ,  0.5, -1. ]])
     """
 
     def _embed(self, table: Table) -> Points:
@@ -162,14 +202,28 @@ class _Truncated(Periodic):
 
 @dataclasses.dataclass(frozen=True)
 class Dirichlet(_Truncated):
-    """sin((N + ½)δ)/sin(δ/2): aₙ = 1 up to the order N, and blind to higher harmonics.
+    """A kernel of angles that weighs the first harmonics alike, and is blind to the rest.
 
     Parameters
     ----------
-    order
-        N, from 1 to 1,000.
-    period
+    order : int
+        N, the highest harmonic: from 1 to 1,000.
+    period : float or sequence of float, optional
         As for `CircleQuadratic`.
+
+    Notes
+    -----
+    k = sin((N + ½)δ)/sin(δ/2), with δ = 2π(x − y)/period. Its Fourier coefficients are 1 up to N.
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
+
+    Examples
+    --------
+    >>> kernel = kstat.kernels.Dirichlet(2, period=360)
+    >>> kstat.reference.gram([0], [0, 90, 180], kernel=kernel).round(2)
+    array([[ 5., -1.,  1.]])
     """
 
     def _embed(self, table: Table) -> Points:
@@ -180,9 +234,29 @@ class Dirichlet(_Truncated):
 
 @dataclasses.dataclass(frozen=True)
 class Fejer(_Truncated):
-    """Fejér's (sin((N + 1)δ/2)/sin(δ/2))²/(N + 1): aₙ = 1 − |n|/(N + 1) up to the order N.
+    """A kernel of angles that weighs the first harmonics less and less, and is blind to the rest.
 
-    Takes the arguments of `Dirichlet`, and is blind to the same harmonics.
+    Parameters
+    ----------
+    order : int
+        N, as for `Dirichlet`.
+    period : float or sequence of float, optional
+        As for `CircleQuadratic`.
+
+    Notes
+    -----
+    k = (sin((N + 1)δ/2)/sin(δ/2))²/(N + 1), with δ = 2π(x − y)/period. Its Fourier coefficients are
+    1 − |n|/(N + 1) up to N. Unlike `Dirichlet`, it is never negative.
+
+    References
+    ----------
+    - Fukumizu. Statistical inference with reproducing kernels.
+
+    Examples
+    --------
+    >>> kernel = kstat.kernels.Fejer(2, period=360)
+    >>> kstat.reference.gram([0], [0, 90, 180], kernel=kernel).round(2)
+    array([[3.  , 0.33, 0.33]])
     """
 
     def _embed(self, table: Table) -> Points:
@@ -195,15 +269,19 @@ class Fejer(_Truncated):
 
 @dataclasses.dataclass(frozen=True)
 class Fourier(Periodic):
-    """a₀ + 2·Σ aₙ·cos nδ, for the given coefficients. No finite series is characteristic.
+    """A kernel of angles with the harmonics that you choose.
 
     Parameters
     ----------
-    coefficients
-        a₀, a₁, …: at most 1,001 non-negative numbers. Time and memory grow with the count of
-        nonzero ones.
-    period
+    coefficients : sequence of float
+        a₀, a₁, …: at most 1,001 non-negative numbers, not all 0.
+    period : float or sequence of float, optional
         As for `CircleQuadratic`.
+
+    Notes
+    -----
+    k = a₀ + 2·Σ aₙ·cos nδ, with δ = 2π(x − y)/period. No finite series is characteristic. Time and
+    memory grow with the count of nonzero coefficients.
 
     Examples
     --------

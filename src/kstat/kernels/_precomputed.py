@@ -45,21 +45,29 @@ class Precomputed(Kernel):
 
     Parameters
     ----------
-    matrix
-        Square and symmetric, over all the items of all the samples. It is not copied, so leave it
-        unchanged while the kernel is in use.
-    distances
+    matrix : array_like
+        Square and symmetric, over all the items of all the samples. A float array is not copied, so
+        leave it unchanged while the kernel is in use.
+    distances : bool
         Whether it holds distances r. The kernel is then exp(−r²/2σ²).
-    bandwidth
-        σ, or None for the median nonzero distance between the rows tested.
+    bandwidth : float, optional
+        σ, only with `distances=True`. The default is the median nonzero distance between the rows
+        tested.
+
+    Notes
+    -----
+    For a test of independence, pass `range(n)` as the variable that the matrix describes. A stream
+    or baseline with this kernel can be pickled, but not saved.
 
     Examples
     --------
+    Are the first six words as long as the last six?
+
     >>> words = "to be or not to be that question whether nobler fortune suffer".split()
     >>> gaps = [[abs(len(a) - len(b)) for a in words] for b in words]
     >>> kernel = kstat.kernels.Precomputed(gaps, distances=True)
-    >>> kstat.mmd_test(range(6), range(6, 12), kernel=kernel, rng=0).pvalue < 0.01
-    True
+    >>> round(kstat.mmd_test(range(6), range(6, 12), kernel=kernel, rng=0).pvalue, 3)
+    0.002
     """
 
     matrix: Any

@@ -22,9 +22,17 @@ MEDIAN_ROWS = 2048  # all pairs of this many rows take 34 MB and some 30 ms
 
 @dataclasses.dataclass(frozen=True)
 class Radial(Roundable):
-    """The base of kernels with a bandwidth σ: a number, one per column, or None for the median.
+    """The base of the kernels that fall with the distance between raw rows.
 
-    Subclass it to add a compiled kernel of the distance; see docs/architecture.md.
+    Parameters
+    ----------
+    bandwidth : float or sequence of float, optional
+        As for `Gaussian`.
+
+    Notes
+    -----
+    Use a subclass: `Gaussian`, `Laplacian`, `Matern`, `InverseMultiquadric` or `RationalQuadratic`.
+    To add a compiled kernel of the distance, subclass it; see docs/architecture.md.
     """
 
     bandwidth: Any = None
@@ -86,13 +94,31 @@ class Radial(Roundable):
 
 @dataclasses.dataclass(frozen=True)
 class Gaussian(Radial):
-    """exp(−r²/2σ²), with r the Euclidean distance between raw rows.
+    """The Gaussian (RBF) kernel on the raw columns: the textbook choice.
 
     Parameters
     ----------
-    bandwidth
-        σ: a number, or None for the median nonzero distance, or one number per column, in the
-        order of the first sample's columns.
+    bandwidth : float or sequence of float, optional
+        σ: one number, or one for each column, in the order of the first sample's columns. The
+        default is the median nonzero distance between the pooled rows. Past 2,048 rows that is the
+        median of a fixed subsample.
+
+    Notes
+    -----
+    k = exp(−r²/2σ²), with r the Euclidean distance. It is characteristic. Columns are not scaled,
+    so one with large units drowns the others.
+
+    Conventions differ between libraries, so set σ when you compare. A kernel written exp(−γr²) has
+    σ = 1/√(2γ), and one written exp(−r²/s²) has σ = s/√2.
+
+    References
+    ----------
+    - Gretton, Borgwardt, Rasch, Schölkopf and Smola (2012). A kernel two-sample test. JMLR 13.
+
+    Examples
+    --------
+    >>> kstat.reference.gram([0], [0, 1, 2, 4], kernel=kstat.kernels.Gaussian(2.0)).round(3)
+    array([[1.   , 0.882, 0.607, 0.135]])
     """
 
     _distance_power = 2
@@ -104,7 +130,24 @@ class Gaussian(Radial):
 
 @dataclasses.dataclass(frozen=True)
 class Laplacian(Radial):
-    """exp(−L1/σ), with L1 the sum of absolute differences. σ defaults to the median L1."""
+    """A kernel of the L1 distance, with a sharp peak that sees fine detail.
+
+    Parameters
+    ----------
+    bandwidth : float or sequence of float, optional
+        σ, as for `Gaussian`. The default is the median nonzero L1 distance.
+
+    Notes
+    -----
+    k = exp(−‖x − y‖₁/σ), with ‖·‖₁ the sum of absolute differences. It is characteristic. For the
+    same profile of the Euclidean distance, use `Matern(nu=0.5)`.
+
+    Examples
+    --------
+    >>> kernel = kstat.kernels.Laplacian(2.0)
+    >>> kstat.reference.gram([[0, 0]], [[1, 0], [1, 1], [2, 0]], kernel=kernel).round(3)
+    array([[0.607, 0.368, 0.368]])
+    """
 
     _metric = Operation.MANHATTAN
     _distance_power = 1
@@ -116,14 +159,28 @@ class Laplacian(Radial):
 
 @dataclasses.dataclass(frozen=True)
 class Matern(Radial):
-    """With s = √(2ν)·r/σ: exp(−s), (1 + s)·exp(−s) or (1 + s + s²/3)·exp(−s).
+    """A kernel of the Euclidean distance, rougher than the Gaussian.
 
     Parameters
     ----------
-    bandwidth
+    bandwidth : float or sequence of float, optional
         σ, as for `Gaussian`.
-    nu
-        The smoothness ν: 0.5, 1.5 or 2.5.
+    nu : {0.5, 1.5, 2.5}
+        The smoothness ν.
+
+    Notes
+    -----
+    With r the distance and s = √(2ν)·r/σ, the three kernels are exp(−s), (1 + s)·exp(−s) and (1 + s
+    + s²/3)·exp(−s). All are characteristic.
+
+    References
+    ----------
+    - Rasmussen and Williams (2006). Gaussian Processes for Machine Learning. MIT Press.
+
+    Examples
+    --------
+    >>> kstat.reference.gram([0], [0, 1, 2, 4], kernel=kstat.kernels.Matern(2.0)).round(3)
+    array([[1.   , 0.785, 0.483, 0.14 ]])
     """
 
     nu: float = 1.5
@@ -140,7 +197,23 @@ class Matern(Radial):
 
 @dataclasses.dataclass(frozen=True)
 class InverseMultiquadric(Radial):
-    """1/√(1 + r²/σ²), with σ as for `Gaussian`."""
+    """A kernel that falls slowly with distance, so that far rows still count.
+
+    Parameters
+    ----------
+    bandwidth : float or sequence of float, optional
+        σ, as for `Gaussian`.
+
+    Notes
+    -----
+    k = 1/√(1 + r²/σ²), with r the Euclidean distance. It is characteristic.
+
+    Examples
+    --------
+    >>> kernel = kstat.kernels.InverseMultiquadric(2.0)
+    >>> kstat.reference.gram([0], [0, 2, 20], kernel=kernel).round(3)
+    array([[1.   , 0.707, 0.1  ]])
+    """
 
     def _embed(self, table: Table) -> Points:
         return self._distances(table, 1.0, smooth=True).apply("inverse_root")
@@ -148,7 +221,29 @@ class InverseMultiquadric(Radial):
 
 @dataclasses.dataclass(frozen=True)
 class RationalQuadratic(Radial):
-    """(1 + r²/2ασ²)^−α, with σ as for `Gaussian`, which it approaches as `alpha` grows."""
+    """A mixture of Gaussian kernels of many bandwidths.
+
+    Parameters
+    ----------
+    bandwidth : float or sequence of float, optional
+        σ, as for `Gaussian`.
+    alpha : float
+        α, above 0. As it grows the kernel approaches `Gaussian`.
+
+    Notes
+    -----
+    k = (1 + r²/2ασ²)^−α, with r the Euclidean distance. It is characteristic.
+
+    References
+    ----------
+    - Rasmussen and Williams (2006). Gaussian Processes for Machine Learning. MIT Press.
+
+    Examples
+    --------
+    >>> kernel = kstat.kernels.RationalQuadratic(2.0)
+    >>> kstat.reference.gram([0], [0, 2, 20], kernel=kernel).round(3)
+    array([[1.   , 0.667, 0.02 ]])
+    """
 
     alpha: float = 1.0
 
@@ -165,12 +260,31 @@ class RationalQuadratic(Radial):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Distance(Roundable):
-    """½(‖x‖ + ‖y‖ − ‖x − y‖). The energy distance is 2·MMD², and distance covariance² is 4·HSIC.
+    """The kernel of the energy distance and of distance covariance. It needs no bandwidth.
 
     Parameters
     ----------
-    exponent
-        A power for each norm, above 0 and below 2. A small one tempers heavy tails.
+    exponent : float
+        a, above 0 and below 2. A small one tempers heavy tails.
+
+    Notes
+    -----
+    k = ½(‖x‖ᵃ + ‖y‖ᵃ − ‖x − y‖ᵃ). The energy distance is 2·MMD², and the squared distance
+    covariance is 4·HSIC. It is characteristic among distributions with a finite moment of order a.
+    It is unbounded, so outliers weigh heavily.
+
+    References
+    ----------
+    - Sejdinovic, Sriperumbudur, Gretton and Fukumizu (2013). Equivalence of distance-based and
+      RKHS-based statistics in hypothesis testing. Annals of Statistics 41.
+
+    Examples
+    --------
+    The energy distance between two samples:
+
+    >>> kernel = kstat.kernels.Distance()
+    >>> round(2 * kstat.mmd2([0, 1], [3, 4], kernel=kernel, estimator="biased"), 6)
+    5.0
     """
 
     exponent: float = 1.0

@@ -17,7 +17,20 @@ from kstat.kernels._traits import Traits
 
 @dataclasses.dataclass(frozen=True)
 class Linear(Roundable):
-    """x·y. MMD² is the squared gap between the means, and HSIC the summed squared covariances."""
+    """The inner product, which sees only means and covariances.
+
+    Notes
+    -----
+    k = x·y. MMD² is the squared gap between the means, and HSIC the sum of the squared covariances.
+    It is not characteristic. On rows of unit length it is the cosine similarity.
+
+    Examples
+    --------
+    The means are 1 and 4.
+
+    >>> round(kstat.mmd2([0, 2], [3, 5], kernel=kstat.kernels.Linear(), estimator="biased"), 6)
+    9.0
+    """
 
     _traits = Traits(band_limited=True)
 
@@ -50,7 +63,27 @@ class _Linear(Kernel):
 
 @dataclasses.dataclass(frozen=True)
 class Polynomial(Roundable):
-    """(scale·x·y + offset)^degree, which compares moments up to the degree (at most 64)."""
+    """A power of the inner product, which compares moments up to its degree.
+
+    Parameters
+    ----------
+    degree : int
+        From 1 to 64.
+    offset : float
+        At least 0. At 0 only the moments of exactly that degree count.
+    scale : float
+        Above 0.
+
+    Notes
+    -----
+    k = (scale·x·y + offset)^degree. It is not characteristic, and computes in float64. The kernel
+    of KID, for d columns, is `Polynomial(3, scale=1 / d)`.
+
+    Examples
+    --------
+    >>> kstat.reference.gram([2], [0, 1, 2], kernel=kstat.kernels.Polynomial(2))
+    array([[ 1.,  9., 25.]])
+    """
 
     degree: int = 2
     offset: float = 1.0
@@ -76,7 +109,21 @@ class Polynomial(Roundable):
 
 @dataclasses.dataclass(frozen=True)
 class Delta(Kernel):
-    """1 if two rows are equal in every column, else 0. Columns may be of any kind."""
+    """The kernel of labels: 1 if two rows are equal in every column, and otherwise 0.
+
+    Notes
+    -----
+    Columns may be of any kind. MMD² is the sum of the squared gaps between the shares of each
+    distinct row. It is characteristic on a countable set, and useless where no two rows are equal.
+
+    Examples
+    --------
+    The shares of "a" and of "b" each differ by a half.
+
+    >>> x, y = ["a", "a", "a", "b"], ["a", "b", "b", "b"]
+    >>> round(kstat.mmd2(x, y, kernel=kstat.kernels.Delta(), estimator="biased"), 6)
+    0.5
+    """
 
     _traits = Traits(True, True, domain="countable")
     _is_bounded = True
@@ -96,14 +143,19 @@ class Delta(Kernel):
 
 @dataclasses.dataclass(frozen=True)
 class Custom(Kernel):
-    """A kernel computed in Python, block by block, so still in linear memory.
+    """A kernel computed by your own Python function.
 
     Parameters
     ----------
-    function
+    function : callable
         Takes read-only float arrays of shapes (m, d) and (n, d), and returns the (m, n) kernel
-        values. It must be symmetric and positive definite. It reads only numbers: for labels,
-        multiply it by `Delta` on their columns, or use `Precomputed`.
+        values. It must be symmetric and positive definite.
+
+    Notes
+    -----
+    It is called on blocks of rows, so memory stays linear, but it is slower than a compiled kernel.
+    It reads only numbers: for labels, multiply it by `Delta` on their columns, or use
+    `Precomputed`. A stream or baseline with this kernel can be pickled, but not saved.
 
     Examples
     --------

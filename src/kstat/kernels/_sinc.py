@@ -16,16 +16,27 @@ from kstat.kernels._traits import Traits
 
 @dataclasses.dataclass(frozen=True)
 class Sinc(Kernel):
-    """The product over columns of sin(a·δ)/(π·δ), with δ = x − y and a the band limit.
-
-    Its space holds the square-integrable functions with no frequency above a in any column, under
-    the L² norm. So the spaces are nested and share one norm, in any dimension, as the theorem of
-    Tanaka et al. needs. It is not characteristic.
+    """The kernel of band-limited functions, for `kstat.selection`.
 
     Parameters
     ----------
-    bandlimit
+    bandlimit : float or sequence of float
         a, in radians per unit of the raw columns: one number, or one for each column.
+
+    Notes
+    -----
+    k is the product over the columns of sin(a·δ)/(π·δ), with δ = x − y. It is not characteristic.
+    It computes in float64, and its peak is (a/π)ᵈ on d columns, so it suits only a few columns.
+
+    Its space holds the square-integrable functions with no frequency above a in any column, under
+    the L² norm. So the spaces are nested and share one norm in any dimension, as the paper's
+    theorem needs. The paper's own form, sin(a‖δ‖)/(π‖δ‖), is nested only in one dimension, and is
+    not positive definite beyond three.
+
+    References
+    ----------
+    - Tanaka, Imai, Kudo and Miyakoshi (2008). Optimal kernel in a class of kernels with an
+      invariant metric.
 
     Examples
     --------

@@ -121,10 +121,13 @@ Tables = Sequence[Table]
 
 
 class Method:
-    """A choice of which pairs or features to evaluate.
+    """The base of `Nystrom` and `Block`: a choice of which pairs or features to evaluate.
 
-    A subclass lists in `_jobs` the calls that it serves, and overrides their hooks. Kernels arrive
-    fitted and tables checked; `null` arrives as the user gave it. The searches take aggregates.
+    Notes
+    -----
+    It has no public methods. Inside kstat, a subclass lists in `_jobs` the calls that it serves,
+    and overrides their hooks. Kernels arrive fitted and tables checked; `null` arrives as the user
+    gave it. The searches take aggregates.
     """
 
     _jobs: ClassVar[frozenset[str]] = frozenset()

@@ -75,25 +75,42 @@ class Linear(Method):
 
 @dataclasses.dataclass(frozen=True)
 class Block(Method):
-    """The mean of the unbiased statistic over blocks of shuffled rows (Zaremba et al. 2013).
-
-    Time is O(n·size·d), and memory does not grow with n. The p-value comes from each block's exact
-    permutation variance and the skewness of the weightiest blocks, so few blocks will do. The level
-    is approximate. `kstat.stream.BlockMMD` and `BlockHSIC` do the same on batches.
+    """Average the unbiased statistic over separate blocks of shuffled rows.
 
     Parameters
     ----------
-    size
+    size : int
         Rows in a block: at least 2 for MMD, and 4 for HSIC. With fewer than 16 blocks they shrink
         to share the rows evenly. For MMD it counts the rows of the smaller sample, and the larger
         one gives proportionally more, up to 8 times as many.
 
+    Notes
+    -----
+    It serves `mmd2`, `hsic` and their tests, for two samples or variables, with `null="auto"` and
+    the unbiased estimator. Time is O(n·size·d) for n rows of d columns, and memory does not grow
+    with n. The shuffle uses `rng`, and reads a memory map in random order. Rows that fill no block
+    go unused.
+
+    The p-value comes from each block's exact permutation variance, and from the skewness of the
+    blocks that carry most of it, so one block is enough. The level is approximate, and conservative
+    when a few pairs of rows carry the statistic. The standard error comes from the spread of the
+    blocks; with fewer than 16 it is an approximate upper bound.
+
+    `kstat.stream.BlockMMD` and `BlockHSIC` do the same on batches.
+
+    References
+    ----------
+    - Zaremba, Gretton and Blaschko (2013). B-test: a non-parametric, low variance kernel two-sample
+      test. NeurIPS.
+    - Zhang, Filippi, Gretton and Sejdinovic (2018). Large-scale kernel methods for independence
+      testing. Statistics and Computing 28.
+
     Examples
     --------
     >>> x, y = np.random.default_rng(0).normal(size=(2, 4096, 3))
-    >>> result = kstat.mmd_test(x, y + 0.3, method=kstat.methods.Block(64), rng=0)
-    >>> result.details["blocks"], result.pvalue < 1e-9
-    (64, True)
+    >>> result = kstat.mmd_test(x, y + 0.2, method=kstat.methods.Block(64), rng=0)
+    >>> print(result.details["blocks"], f"{result.statistic:.3f} {result.pvalue:.0e}")
+    64 0.011 4e-21
     """
 
     size: int = DEFAULT_SIZE

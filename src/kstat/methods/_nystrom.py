@@ -65,24 +65,50 @@ def hsic_of_features(
 
 @dataclasses.dataclass(frozen=True)
 class Nystrom(Method):
-    """Replace the kernel by its projection on `rank` landmark rows (Chatalic et al. 2025).
-
-    The data is read a chunk at a time, so it may be a memory map. MMD takes time O(n·rank·d), and
-    its permutation test keeps an exact level. HSIC takes O(n·rank·(d + rank)). The statistics are
-    those of the projected kernel: what the landmarks do not explain is neither counted nor found.
-    `method="auto"` adds a test of that rest.
+    """Replace the kernel by its projection on a few landmark rows.
 
     Parameters
     ----------
-    rank
+    rank : int
         The most landmarks for each variable, up to 4,096. Fewer are used if they explain the
-        kernel. They are drawn with `rng`; a test lists their rows in `details["landmarks"]`.
+        kernel. A test lists their rows in `details["landmarks"]`.
+
+    Notes
+    -----
+    It serves `mmd2`, `mmd_test`, `hsic`, `cka` and `hsic_test`. For n rows of d columns, MMD takes
+    time O(n·rank·d) and HSIC O(n·rank·(d + rank)). The data is read a chunk at a time, so it may be
+    a memory map.
+
+    The statistics are those of the projected kernel: what the landmarks do not explain is neither
+    counted nor found. Raise the rank until the statistic stops moving, or use `method="auto"`,
+    which also tests that rest.
+
+    Landmarks are drawn with `rng` from the pooled rows, in proportion to what the earlier ones
+    leave unexplained. From 131,072 rows on, one in eight (at most 32) is kept for rare clusters,
+    which a search of one row in 32 turns up.
+
+    `mmd_test` permutes bins of shuffled rows, so its level is exact; `Spectral` and `Gamma` cost a
+    second pass. Up to 4,096 rows `hsic_test` runs its usual nulls on the features. Past that it
+    uses `Spectral` where a bound on the skewness shows that it can be trusted. Otherwise, and for
+    `Permutation`, it swaps y within random pairs of rows. That level is exact, but the test has
+    about the power of half the rows.
+
+    References
+    ----------
+    - Chatalic, Letizia, Schreuder and Rosasco (2025). An efficient permutation-based kernel
+      two-sample test.
+    - Zhang, Filippi, Gretton and Sejdinovic (2018). Large-scale kernel methods for independence
+      testing. Statistics and Computing 28.
 
     Examples
     --------
-    >>> x, y = np.random.default_rng(0).normal(size=(2, 50_000, 4))
-    >>> kstat.mmd_test(x, 1.05 * y, method=kstat.methods.Nystrom(32), rng=0).pvalue
-    0.0001
+    >>> from kstat.methods import Nystrom
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 2000, 2))
+    >>> for method in Nystrom(4), Nystrom(32), "exact":
+    ...     print(f"{kstat.hsic(x, x + noise, method=method, rng=0):.4f}")
+    0.0057
+    0.0174
+    0.0174
     """
 
     rank: int = 128

@@ -14,22 +14,38 @@ MAX_SERIES = MAX_BINS // 16
 
 @dataclasses.dataclass(frozen=True)
 class Shift(Null):
-    """For `hsic_test` on time series: rotate y against x (Chwialkowski and Gretton 2014).
-
-    Every rotation is tried, so nothing needs tuning, and the smallest p-value is 1/n. One series
-    must be stationary, and long beside its memory. The level is approximate.
+    """For `hsic_test` on time series: rank the statistic among all rotations of y against x.
 
     Parameters
     ----------
-    min_lag
-        Leave out rotations by fewer rows, in either direction. That finds dependence which is
-        stronger at a nearby lag than at 0, but raises the level a little.
+    min_lag : int
+        Leave out rotations by fewer rows, in either direction; at most half the rows. That finds
+        dependence which is stronger at a nearby lag than at 0, but raises the level a little.
+
+    Notes
+    -----
+    Every rotation is tried, by Fourier transforms, so nothing needs tuning. The smallest p-value is
+    1/n for n rows. One series must be stationary, and long beside its memory.
+
+    The level is approximate. It has more power than `WildBootstrap`, but rejects too often if both
+    series change at the same rows, as adjacent groups do. Past 8,192 rows it rotates 16 principal
+    features of each variable, which can miss dependence that is very fine or spread over many
+    columns.
+
+    References
+    ----------
+    - Chwialkowski and Gretton (2014). A kernel independence test for random processes. ICML.
 
     Examples
     --------
-    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    >>> kstat.hsic_test(x, x + noise, null=kstat.nulls.Shift()).pvalue
-    0.002
+    Two unrelated series with long memories look dependent if their rows are permuted.
+
+    >>> from scipy.signal import lfilter
+    >>> x, y = lfilter([1], [1, -0.9], np.random.default_rng(1).normal(size=(2, 200)))
+    >>> for null in kstat.nulls.Permutation(199), kstat.nulls.Shift():
+    ...     print(round(kstat.hsic_test(x, y, null=null, rng=0).pvalue, 3))
+    0.005
+    0.205
     """
 
     min_lag: int = 1
@@ -45,23 +61,35 @@ class Shift(Null):
 class WildBootstrap(Null):
     """For `hsic_test` on time series: reweight the rows by a slowly varying random series.
 
-    After Chwialkowski, Sejdinovic and Gretton (2014). The statistic is the biased HSIC. Both series
-    must be stationary, and long beside their memory. The level is approximate.
-
     Parameters
     ----------
-    n_resamples
+    n_resamples : int
         B. The smallest possible p-value is 1/(1 + B).
-    length
-        ℓ: weights h rows apart have correlation exp(−h²/2ℓ²). Too short a length rejects too
-        often, and too long a one loses power. "auto" reads it from the autocorrelations. It is
-        raised to n/512 if less; `result.null` holds the value used.
+    length : int or "auto"
+        ℓ: weights h rows apart have correlation exp(−h²/2ℓ²). Too short a length rejects too often,
+        and too long a one loses power. "auto" reads it from the autocorrelations. For n rows it is
+        at most n/2, and is raised to n/512 if less. `result.null` holds the value used.
+
+    Notes
+    -----
+    The statistic is the biased HSIC. One pass over the pairs of rows serves every resample.
+
+    Both series must be stationary, and long beside their memory; it warns if they are too short.
+    The level is approximate. It rejects too often if the memory is longer than it looks, as in
+    prices.
+
+    References
+    ----------
+    - Chwialkowski, Sejdinovic and Gretton (2014). A wild bootstrap for degenerate kernel tests.
+      NeurIPS.
 
     Examples
     --------
-    >>> x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    >>> kstat.hsic_test(x, x + noise, null="wild_bootstrap", rng=0).pvalue
-    0.0001
+    >>> from scipy.signal import lfilter
+    >>> x, noise = lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=(2, 500)))
+    >>> result = kstat.hsic_test(x, x + noise, null="wild_bootstrap", rng=0)
+    >>> result.null, result.pvalue
+    (WildBootstrap(n_resamples=9999, length=7), 0.0001)
     """
 
     n_resamples: int = 9999
@@ -79,23 +107,37 @@ class WildBootstrap(Null):
 class BlockPermutation(Null):
     """For `mmd_test` on time series: relabel whole blocks of neighbouring rows.
 
-    The rows in a gap between blocks count in the statistic but not in the p-value, which makes the
-    blocks nearly independent. Each series must be stationary, and long beside its memory. The
-    level is approximate.
-
     Parameters
     ----------
-    n_resamples
+    n_resamples : int
         B, as for `Permutation`.
-    length, gap
-        The rows in each block, and between blocks. "auto" reads them from the autocorrelations;
+    length, gap : int or "auto"
+        The rows in each block, and between blocks. "auto" reads them from the autocorrelations.
         `result.null` holds the values used.
+
+    Notes
+    -----
+    The rows in a gap count in the statistic but not in the p-value, which makes the blocks nearly
+    independent. Each series must be stationary, and long beside its memory; it warns if one is too
+    short. The level is approximate. It takes at most 128 samples.
+
+    "auto" cuts the shortest sample into 5 to 24 blocks. Beside a much longer series fewer will do.
+    With 40 times its rows in all, a sample can be a single block, ranked among the stretches of the
+    other; `notes` then gives the smallest possible p-value.
+
+    The null hypothesis is that the series follow one process. So series that differ only in their
+    autocorrelation can be rejected too often.
 
     Examples
     --------
-    >>> x, y = np.random.default_rng(0).normal(size=(2, 500))
-    >>> kstat.mmd_test(x, y + 1, null=kstat.nulls.BlockPermutation(length=20, gap=5), rng=0).pvalue
-    0.0001
+    Two runs of one process look different if single rows are permuted.
+
+    >>> from scipy.signal import lfilter
+    >>> x, y = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(2, 1000)))
+    >>> for null in "permutation", "block_permutation":
+    ...     print(null, f"{kstat.mmd_test(x, y, null=null, rng=0).pvalue:.2g}")
+    permutation 0.0002
+    block_permutation 0.46
     """
 
     n_resamples: int = 9999

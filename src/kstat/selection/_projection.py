@@ -18,20 +18,42 @@ LEAST_RTOL = 1e-12  # the accuracy of a kernel value
 
 
 class Projection(KernelMean):
-    """What `projection` returns: a `KernelMean` on some of the rows, which knows its error."""
+    """What `projection` returns: a `KernelMean` on some of the rows, which knows its error.
+
+    Call it on rows to evaluate it.
+
+    Parameters
+    ----------
+    kernel, table, weights, norm
+        Set by `projection`. Do not build one directly.
+    """
 
     def __init__(self, kernel: Kernel, table: Table, weights: Array, norm: float) -> None:
         self._kernel, self._table, self._weights, self._norm = kernel, table, weights, norm
 
     def norm(self) -> float:
-        """‖Pf‖ = √(fᵀG⁺f), which for f in the kernel's space is at most ‖f‖."""
+        """Give the norm of the projection, at no further cost.
+
+        Returns
+        -------
+        float
+            ‖Pf‖ = √(fᵀG⁺f), which for f in the kernel's space is at most ‖f‖.
+        """
         return self._norm
 
     def error(self, norm: float) -> float:
-        """J = ‖f − Pf‖² = ‖f‖² − ‖Pf‖², given ‖f‖, which the sample cannot tell.
+        """Give the squared distance from f to its projection.
 
-        A value below 0, beyond rounding, shows that no function of that norm in the kernel's space
-        has the sampled values.
+        Parameters
+        ----------
+        norm : float
+            ‖f‖ in the kernel's space, which the sample cannot tell.
+
+        Returns
+        -------
+        float
+            ‖f − Pf‖² = ‖f‖² − ‖Pf‖². A value below 0, beyond rounding, shows that no function of
+            that norm in the kernel's space has the sampled values.
         """
         return check_positive("norm", norm, zero=True) ** 2 - self._norm**2
 
@@ -74,36 +96,54 @@ def projection(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> Projection:
-    """The orthogonal projection Pf = Σ (G⁺f)ᵢ·k(·, xᵢ) of f on the span of the sample.
-
-    G is the kernel matrix, and Pf the interpolant of least norm. Values must be free of noise: for
-    noisy ones use `smallest_rkhs`. Takes time O(n·r²) and memory O(n·r), with r the rank of G.
+    """Interpolate a function from its values at some rows, with the least norm.
 
     Parameters
     ----------
-    x
+    x : array_like or table
         Rows by columns, as for `kstat.mmd2`.
-    f
-        Its value at each row, a `KernelMean`, or a function of the (n, d) array of rows.
-    kernel
-        None means `Auto()`.
-    rtol
-        The pseudo-inverse drops eigenvalues below this share of the largest. From 1e-12 to 1.
-    rank
-        The most that r may be; past it the call is refused.
-    rng
-        A seed or `numpy.random.Generator`, for the pivots of G's factor. None means a fixed seed.
-    nan_policy
+    f : array_like, KernelMean or callable
+        Its value at each row, or a function of the (n, d) array of rows. Values must be free of
+        noise: for noisy ones use `smallest_rkhs`.
+    kernel : Kernel, optional
+        The default is `Auto()`.
+    rtol : float
+        The pseudo-inverse drops eigenvalues below this share of the largest. At least 1e-12, and
+        below 1.
+    rank : int
+        The most that the rank of the kernel matrix may be, up to 4,096. Past it the call is
+        refused.
+    rng : int or numpy.random.Generator, optional
+        For the pivots of that matrix's factor. The default is a fixed seed.
+    nan_policy : {"raise", "omit", "keep"}
         As for `kstat.hsic`.
+
+    Returns
+    -------
+    Projection
+        A function that can be evaluated anywhere.
+
+    Notes
+    -----
+    With G the kernel matrix, Pf = Σ (G⁺f)ᵢ·k(·, xᵢ) is the orthogonal projection of f on the span
+    of the sample. It takes time O(n·r²) and memory O(n·r), with r the rank of G.
+
+    References
+    ----------
+    - Tanaka, Imai, Kudo and Miyakoshi (2008). Optimal kernel in a class of kernels with an
+      invariant metric.
 
     Examples
     --------
-    sinc(x − ½) has norm 1, and twenty samples at the integers hold 98% of its square.
+    This f has band limit 1. The error grows as the space grows beyond that, which is the paper's
+    theorem 3.
 
-    >>> x = np.arange(-9, 11)
-    >>> found = kstat.selection.projection(x, np.sinc(x - 0.5), kernel=kstat.kernels.Sinc(np.pi))
-    >>> round(found.error(1.0), 3), found([0.5]).round(3)
-    (0.02, array([0.98]))
+    >>> from kstat.kernels import Sinc
+    >>> from kstat.selection import projection
+    >>> f = kstat.embedding.KernelMean([3.3, 9.1], kernel=Sinc(1.0), weights=[2, -1])
+    >>> x = np.arange(0, 15, 2.5)
+    >>> [round(projection(x, f, kernel=Sinc(a)).error(f.norm()), 2) for a in (1, 2, 4)]
+    [0.0, 0.51, 1.14]
     """
     rank, rtol = check_count("rank", rank, 1, MAX_RANK), check_positive("rtol", rtol)
     if not LEAST_RTOL <= rtol < 1:

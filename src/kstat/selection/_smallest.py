@@ -28,19 +28,23 @@ CLEAR_GAP = 6.0  # between scores: odds of 20 to 1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Selection:
-    """What `smallest_rkhs` returns.
+    """What `smallest_rkhs` returns: the chosen kernel, and the regression under it.
 
     Attributes
     ----------
-    kernel
-        The chosen kernel, settled.
-    kernels, scores
-        Each candidate, settled, and its score: −2·log evidence, up to one constant. The least
-        wins, and a gap of 6 is odds of 20 to 1.
-    noise
+    kernel : Kernel
+        The chosen kernel, fitted.
+    kernels : tuple of Kernel
+        Each candidate, fitted.
+    scores : ndarray
+        For each candidate, −2·log evidence, up to one constant. The least wins, and a gap of 6 is
+        odds of 20 to 1.
+    noise : float
         The standard deviation of the noise, estimated under the chosen kernel.
-    function, intercept
-        The fit is `intercept + function(x)`, with `function` a `KernelMean`.
+    function : KernelMean
+        The fit, less its intercept.
+    intercept : float
+        The fit is `intercept + function(x)`.
     """
 
     kernel: Kernel
@@ -51,7 +55,20 @@ class Selection:
     intercept: float = dataclasses.field(repr=False)
 
     def predict(self, x: Any, *, nan_policy: str | None = None) -> Array:
-        """The ridge regression under the chosen kernel, at each row of `x`."""
+        """Evaluate the ridge regression under the chosen kernel.
+
+        Parameters
+        ----------
+        x : array_like or table
+            Rows with the columns that were fitted.
+        nan_policy : {"raise", "omit", "keep"}, optional
+            As for calling a `KernelMean`.
+
+        Returns
+        -------
+        ndarray
+            One value for each row.
+        """
         return self.intercept + self.function(x, nan_policy=nan_policy)
 
 
@@ -135,31 +152,58 @@ def smallest_rkhs(
     rng: Any = None,
     nan_policy: str = "raise",
 ) -> Selection:
-    """The candidate whose space is the smallest that holds f, from y = f(x) + noise.
-
-    Each is scored by its evidence: the likelihood of y if f is a constant plus a Gaussian process
-    with that kernel, at the best scale and noise level. Too small a space cannot fit y, and too
-    large a one pays for dimensions that it does not use. Each candidate takes time O(n·r²) and
-    memory O(n·r), with r the rank of its kernel matrix.
+    """Choose the kernel whose space is the smallest that holds f, from y = f(x) + noise.
 
     Parameters
     ----------
-    x
-        Rows by columns, as for `kstat.mmd2`.
-    y
+    x : array_like or table
+        Rows by columns, as for `kstat.mmd2`; at least 3.
+    y : array_like
         One number for each row. The noise should be independent, with one variance.
-    kernels
+    kernels : iterable of Kernel
         The candidates, in any order. They need not be nested, nor scaled alike.
-    rank
-        The most that r may be. A candidate that needs more is scored too harshly, with a warning,
-        and the call is refused if that candidate is the best on a smaller region.
-    rng
-        A seed or `numpy.random.Generator`, for the factors' pivots. None means a fixed seed.
-    nan_policy
+    rank : int
+        The most columns in the factor of a kernel matrix, up to 4,096.
+    rng : int or numpy.random.Generator, optional
+        For the factors' pivots. The default is a fixed seed.
+    nan_policy : {"raise", "omit", "keep"}
         As for `kstat.hsic`.
+
+    Returns
+    -------
+    Selection
+        The chosen kernel, every score, the noise level and the fitted function.
+
+    Notes
+    -----
+    Tanaka et al. show that the smallest space is best, but not how to find it. Here each candidate
+    is scored by its evidence: the likelihood of y if f is a constant plus a Gaussian process with
+    that kernel, at the best scale and noise level. With G the kernel matrix,
+
+        score = min over γ of (n − 1)·ln yᵀ(G + γI)⁻¹y + ln det(G + γI),
+
+    where G and y are taken orthogonal to the constants, and y has length 1. Too small a space
+    cannot fit y, and too large a one pays for dimensions that it does not use. If the largest
+    candidate wins, add larger ones.
+
+    A kernel matrix of rank r takes time O(n·r²) and about 12·n·r bytes. For `Sinc(a)` on a cube of
+    side T in d dimensions, r is about (aT/π + 10)ᵈ. So many rows are cheap, and many columns are
+    not. Band limits closer than a few times π/T are hard to tell apart.
+
+    A candidate that needs more than `rank` is scored too harshly, with a warning. If it loses, it
+    is scored again on up to 1,024 neighbouring rows, and the call is refused if it clearly wins
+    there.
+
+    References
+    ----------
+    - Tanaka, Imai, Kudo and Miyakoshi (2008). Optimal kernel in a class of kernels with an
+      invariant metric.
+    - Rasmussen and Williams (2006). Gaussian Processes for Machine Learning. MIT Press.
 
     Examples
     --------
+    The highest frequency is 1.9.
+
     >>> from kstat.kernels import Sinc
     >>> g = np.random.default_rng(0)
     >>> x = g.uniform(0, 40, 300)
@@ -167,6 +211,10 @@ def smallest_rkhs(
     >>> found = kstat.selection.smallest_rkhs(x, y, [Sinc(a) for a in (1, 1.5, 2, 2.5, 3)])
     >>> found.kernel, round(found.noise, 1)
     (Sinc(bandlimit=2.0), 0.3)
+    >>> (found.scores - found.scores.min()).round()
+    array([472., 465.,   0.,  16.,  35.])
+    >>> found.predict([10, 20]).round(1)
+    array([1.6, 2. ])
     """
     rank, rng = (check_count("rank", rank, 1, MAX_RANK), generator(rng, fixed=True))
     listed = _listed(kernels)

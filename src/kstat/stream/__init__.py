@@ -1,17 +1,13 @@
 """Tests for data that arrives in batches, or never fits in memory.
 
-Read once, at a sample size fixed in advance: `LinearMMD`, `BlockMMD` and `BlockHSIC`, in constant
-memory, and `IncrementalMMD` and `IncrementalHSIC`, which keep their rows and are exact.
-
-Watch as often as you like: `SequentialMMD`, `SequentialHSIC` and `ChangeDetector`.
-
 Examples
 --------
 >>> stream = kstat.stream.BlockMMD(kernel=kstat.kernels.Gaussian(1.0))
 >>> for x, y in np.random.default_rng(0).normal(size=(10, 2, 500, 3)):
-...     stream.update(x, 1.2 * y)
->>> stream.result().pvalue < 1e-9
-True
+...     stream.update(x, 1.1 * y)
+>>> result = stream.result()
+>>> print(result.sample_sizes, f"{result.pvalue:.0e}")
+(4864, 4864) 3e-06
 """
 
 import os
@@ -38,17 +34,31 @@ __all__ = [
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The stream that `save` wrote, ready for its next batch. Nothing is unpickled.
+    """Read a stream that `save` wrote. Nothing is unpickled.
 
-    A damaged file, or one from a newer release, raises `ValueError`.
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    stream : object
+        Of the class that was saved, ready for its next batch. `rows_seen` says where to go on.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or in the format of a newer release.
 
     Examples
     --------
-    >>> path = getfixture("tmp_path") / "checkpoint.kstat"
+    >>> import tempfile
     >>> stream = kstat.stream.LinearMMD()
     >>> stream.update([0, 1, 2], [5, 6])
-    >>> stream.save(path)
-    >>> kstat.stream.load(path).rows_seen
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     stream.save(f"{folder}/checkpoint.kstat")
+    ...     print(kstat.stream.load(f"{folder}/checkpoint.kstat").rows_seen)
     (3, 2)
     """
     kinds = {name: globals()[name] for name in __all__ if name not in ("Alarm", "load")}

@@ -261,7 +261,19 @@ class Stream:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream to one file, for `kstat.stream.load`.
 
-        An older file at `path` is replaced only when the new one is complete.
+        Parameters
+        ----------
+        path : str or path-like
+            An older file there is replaced only when the new one is complete.
+
+        Raises
+        ------
+        TypeError
+            If the kernel is `Custom` or `Precomputed`. Pickle such a stream.
+
+        Notes
+        -----
+        The file holds rows of your data, so guard it like the data.
         """
         _file.write(path, self._stored())
 

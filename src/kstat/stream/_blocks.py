@@ -50,31 +50,42 @@ class _Summed(MergeableTest):
 
 
 class LinearMMD(_Summed):
-    """The linear-time MMD² (Gretton et al. 2012), in constant memory. Read it once.
-
-    Each two rows of x and two of y give one term. The statistic is their mean, with a standard
-    error and a normal p-value. It is the fastest test, and the weakest for a given number of rows.
+    """The linear-time two-sample test, in constant memory. Read its p-value once.
 
     Parameters
     ----------
-    kernel
-        From `kstat.kernels`; None means `Auto()`.
-    warmup
-        What the kernel leaves open is fitted on this many first rows of each side. They are then
-        used like all others.
-    backlog
-        The most rows by which one side may run ahead of the other.
-    nan_policy
-        "raise", "omit" to drop rows with a missing cell, or "keep" to treat missing as a value.
+    kernel : Kernel, optional
+        From `kstat.kernels`, but not an `Aggregate`. The default is `Auto()`.
+    warmup : int
+        What the kernel leaves open is fitted on this many first rows of each side; at least 4. They
+        are then used like all others.
+    backlog : int
+        The most rows by which one side may run ahead of the other. A batch that goes further raises
+        `ValueError`.
+    nan_policy : {"raise", "omit", "keep"}
+        "omit" drops rows with a missing cell, and "keep" treats missing as a value.
+
+    Notes
+    -----
+    Each two rows of x and two of y give one term, k(x, x′) + k(y, y′) − k(x, y′) − k(x′, y). Their
+    mean is an unbiased MMD², with a standard error and a normal p-value. The level is approximate,
+    and conservative when a few terms carry the sum.
+
+    Time is O(d) for each row of d columns. It is the fastest test, and the weakest for a given
+    number of rows.
+
+    References
+    ----------
+    - Gretton, Borgwardt, Rasch, Schölkopf and Smola (2012). A kernel two-sample test. JMLR 13.
 
     Examples
     --------
-    >>> stream = kstat.stream.LinearMMD(kernel=kstat.kernels.Linear())
-    >>> stream.update([1, 1, 1], [4, 4])
-    >>> stream.update([1], [4, 4, 4])
+    >>> g, stream = np.random.default_rng(0), kstat.stream.LinearMMD()
+    >>> for _ in range(10):
+    ...     stream.update(g.normal(size=1000), g.normal(0.5, size=1000))
     >>> result = stream.result()
-    >>> result.statistic, result.sample_sizes
-    (9.0, (4, 4))
+    >>> print(f"{result.statistic:.3f} ± {result.standard_error:.3f}, p = {result.pvalue:.0e}")
+    0.044 ± 0.008, p = 2e-08
     """
 
     _Sums = LinearSums
@@ -109,7 +120,13 @@ class LinearMMD(_Summed):
         return self._advance(self._now, tables)
 
     def result(self) -> TestResult:
-        """The test of the rows so far. Its p-value is valid for one reading, planned in advance."""
+        """Test the rows so far. The p-value is valid for one reading, planned in advance.
+
+        Returns
+        -------
+        TestResult
+            `sample_sizes` counts the rows used. It needs two rows of each side.
+        """
         now = self._caught_up()
         sums, sides = self._sums(now.state), self._admit(now, (None, None))[1]
         if rest := min(side.n_rows for side in sides) // 2 * 2:
@@ -134,7 +151,13 @@ class _Blocked(_Summed):
         return self._sums(state).add(measured)._asdict()
 
     def result(self) -> TestResult:
-        """The test of the whole blocks so far. Its p-value is valid for one planned reading."""
+        """Test the whole blocks so far. The p-value is valid for one reading, planned in advance.
+
+        Returns
+        -------
+        TestResult
+            `sample_sizes` counts the rows used. It needs one whole block.
+        """
         now, sizes = self._caught_up(), self._units()
         if not (sums := self._sums(now.state)).blocks:
             raise self._too_few(sizes)
@@ -143,24 +166,43 @@ class _Blocked(_Summed):
 
 
 class BlockMMD(_Blocked):
-    """The mean unbiased MMD² of successive blocks, in the memory of one. Read it once.
-
-    It is `kstat.methods.Block` without the shuffle. Time is O(size·d) for each row.
+    """A two-sample test on successive blocks, in the memory of one. Read its p-value once.
 
     Parameters
     ----------
-    size
-        The rows of each side in a block, or a pair (m, n) for sides that arrive at unequal rates.
-    kernel, warmup, backlog, nan_policy
+    size : int or (int, int)
+        The rows of each side in a block; at least 2. A pair (m, n) takes m rows of x for n of y,
+        for sides that arrive at unequal rates.
+    kernel
         As for `LinearMMD`.
+    warmup
+        As for `LinearMMD`.
+    backlog
+        As for `LinearMMD`.
+    nan_policy
+        As for `LinearMMD`.
+
+    Notes
+    -----
+    The statistic is the mean of the blocks' unbiased MMD². It is `kstat.methods.Block` without the
+    shuffle, and has the same approximate p-value. Time is O(size·d) for each row of d columns.
+    Larger blocks have more power.
+
+    References
+    ----------
+    - Zaremba, Gretton and Blaschko (2013). B-test: a non-parametric, low variance kernel two-sample
+      test. NeurIPS.
 
     Examples
     --------
+    The last 20 rows of x wait for the next block.
+
     >>> g = np.random.default_rng(0)
     >>> stream = kstat.stream.BlockMMD(size=(50, 150))
-    >>> stream.update(g.normal(size=1020), g.normal(0.5, size=3000))
-    >>> stream.result().sample_sizes, stream.result().pvalue < 1e-9
-    ((1000, 3000), True)
+    >>> stream.update(g.normal(size=1020), g.normal(0.3, size=3000))
+    >>> result = stream.result()
+    >>> print(result.sample_sizes, f"{result.pvalue:.0e}")
+    (1000, 3000) 5e-09
     """
 
     def __init__(
@@ -180,26 +222,38 @@ class BlockMMD(_Blocked):
 
 
 class BlockHSIC(_Blocked):
-    """The mean unbiased HSIC of successive blocks, in the memory of one. Read it once.
-
-    The i-th row of x is paired with the i-th of y, in whichever batches they arrive.
+    """An independence test on successive blocks, in the memory of one. Read its p-value once.
 
     Parameters
     ----------
-    size
+    size : int
         The rows in a block; at least 4.
-    kernel
-        One kernel for both variables, or a pair.
-    warmup, backlog, nan_policy
+    kernel : Kernel or (Kernel, Kernel), optional
+        One kernel for both variables, or one for each. The default is `Auto()`.
+    warmup
         As for `LinearMMD`.
+    backlog
+        As for `LinearMMD`.
+    nan_policy
+        As for `LinearMMD`.
+
+    Notes
+    -----
+    The i-th row of x is paired with the i-th of y, in whichever batches they arrive. The statistic
+    is the mean of the blocks' unbiased HSIC. The p-value and the cost are as for `BlockMMD`.
+
+    References
+    ----------
+    - Zhang, Filippi, Gretton and Sejdinovic (2018). Large-scale kernel methods for independence
+      testing. Statistics and Computing 28.
 
     Examples
     --------
     >>> x, noise = np.random.default_rng(0).normal(size=(2, 1024))
     >>> stream = kstat.stream.BlockHSIC()
-    >>> stream.update(x, x**2 + noise)
-    >>> stream.result().pvalue < 1e-9
-    True
+    >>> stream.update(x, 0.3 * x**2 + noise)
+    >>> print(f"{stream.result().pvalue:.0e}")
+    9e-10
     """
 
     _paired = True

@@ -41,20 +41,23 @@ class _Place(NamedTuple):
 
 
 class Alarm(_Place):
-    """A detected change. Rows are counted from the start of the stream, without omitted ones.
-
-    It unpacks as its first three attributes.
+    """A change that `ChangeDetector` has found.
 
     Attributes
     ----------
-    row
+    row : int
         How many rows had arrived when the alarm went off.
-    change_point
+    change_point : int
         The estimated index of the first row after the change.
-    statistic
+    statistic : float
         The value that passed the detector's `threshold`.
-    columns
-        The columns that changed, clearest first. It is empty if none stands out alone.
+    columns : tuple
+        The columns that changed, clearest first. It is empty if none stands out.
+
+    Notes
+    -----
+    Rows are counted from the start of the stream, without omitted ones or a `reference`. An alarm
+    unpacks as its first three attributes.
     """
 
     columns: tuple[Hashable, ...] = ()
@@ -84,36 +87,48 @@ def _changed_columns(kernel: Kernel, before: Table, after: Table) -> tuple[Hasha
 class ChangeDetector(Stream):
     """Raise an alarm when the distribution of one stream changes, at a constant cost for each row.
 
-    Every 4 rows it takes the MMD, on features, between windows of the latest rows and all rows
-    before them. The threshold comes from a block bootstrap of the reference, so it allows for
-    autocorrelation. The longer the reference, the smaller the margin that it needs.
-
     Parameters
     ----------
-    run_length
-        The least mean number of rows until a false alarm.
-    reference
-        Rows from before any change, in their order; at least 32. Without it the first `warmup`
-        rows of the stream serve, and no alarm comes during those.
+    run_length : float
+        The least mean number of rows until a false alarm; from 10 to 1e18.
+    reference : array_like or table, optional
+        Rows from before any change, in their order; at least 32. The last 65,536 set the threshold.
     kernel, nan_policy
         As for `LinearMMD`. The kernel is fitted on the reference.
-    window
+    warmup : int
+        Without `reference`, this many first rows serve as one; at least 32. No alarm comes during
+        those.
+    window : int
         The longest window. A change too faint to show in this many rows is missed.
-    rank
+    rank : int
         The most features; up to 128.
-    rng
+    rng : int or numpy.random.Generator, optional
         For the landmarks and the bootstrap. The default is a fixed seed.
+
+    Notes
+    -----
+    Every 4 rows it takes the MMD between windows of the last 4 to `window` rows and all rows before
+    them. Rows are compared through their likeness to some rows of the reference, the landmarks. It
+    also flags labels that no landmark has and, with `nan_policy="keep"`, missing cells. So a new
+    label, or a column going null, raises an alarm.
+
+    The threshold comes from a block bootstrap of the reference, so rows need not be independent. It
+    has margins for the reference's length, its autocorrelation, and rare events that it lacks. So
+    false alarms are rarer than asked, and much rarer after a short reference.
+
+    The reference must be free of changes, and span many correlation times and every season. A cycle
+    or trend that it does not show is a change.
 
     Examples
     --------
-    >>> x = np.random.default_rng(0).normal(size=(3000, 2))
-    >>> x[2000:] += 2
+    >>> x = np.random.default_rng(0).normal(size=(3000, 3))
+    >>> x[2000:, 1] += 2
     >>> detector = kstat.stream.ChangeDetector(run_length=100_000)
-    >>> detector.update(x[:1500]) is None
-    True
+    >>> print(detector.update(x[:1500]))
+    None
     >>> alarm = detector.update(x[1500:])
-    >>> alarm.row < 2030, abs(alarm.change_point - 2000) < 5
-    (True, True)
+    >>> alarm.row, alarm.change_point, alarm.columns
+    (2012, 2001, (1,))
     """
 
     _labels = ("x",)
@@ -239,7 +254,24 @@ class ChangeDetector(Stream):
         self._dropped_in_a_row = before + latest
 
     def update(self, x: Any) -> Alarm | None:
-        """Take the next rows, and return `alarm`. A batch that is refused changes nothing."""
+        """Take the next rows. A batch that is refused changes nothing.
+
+        Parameters
+        ----------
+        x : array_like, table or None
+            Any number of rows. 1-D means one column, or one row once the detector has seen more
+            columns than one.
+
+        Returns
+        -------
+        Alarm or None
+            The first alarm since the start or the last `reset`, if there has been one.
+
+        Notes
+        -----
+        Under `nan_policy="omit"` it warns once 64 successive rows have been dropped, since a
+        detector that sees no rows raises no alarm.
+        """
         queue = self._now.waiting[0]
         if (
             self._staging

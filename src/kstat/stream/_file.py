@@ -1,4 +1,4 @@
-"""The versioned state of a stream or a baseline, for files and for pickles; see docs/streams.md."""
+"""The versioned files and pickles of streams and baselines; see docs/reference/formats.md."""
 
 import dataclasses
 import hashlib

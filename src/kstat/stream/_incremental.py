@@ -101,17 +101,23 @@ def _looks_ordered(table: Array, size: int) -> bool:
 
 
 class IncrementalMMD(_Incremental):
-    """The exact unbiased MMD² of all rows so far, which it keeps. Test it once.
-
-    A batch costs only its pairs with the rows so far, so all batches together cost one `mmd2`.
-    The sides need not keep pace.
+    """The exact unbiased MMD² of all rows so far, which it keeps. Read its p-value once.
 
     Parameters
     ----------
-    kernel, warmup, nan_policy
+    kernel
         As for `LinearMMD`.
-    rng
+    warmup
+        As for `LinearMMD`.
+    nan_policy
+        As for `LinearMMD`.
+    rng : int or numpy.random.Generator, optional
         For the permutations. The default is a fixed seed.
+
+    Notes
+    -----
+    A batch costs only its pairs with the rows so far, so all batches together cost one pass over
+    the pairs. `merge` takes the other shard's rows as a new batch. The sides need not keep pace.
 
     Examples
     --------
@@ -197,10 +203,25 @@ class IncrementalMMD(_Incremental):
         return binned_outcome(test, table, bins)
 
     def result(self, *, null: Any = "auto", rng: Any = None) -> TestResult:
-        """The permutation test of all rows so far, valid for one reading planned in advance.
+        """Test all rows so far. The p-value is valid for one reading, planned in advance.
 
-        It permutes bins of successive rows, whose sums it already has. Very unequal or sorted
-        samples, and any other `null`, cost one more pass, as in `mmd_test`.
+        Parameters
+        ----------
+        null : str or Null
+            As for `kstat.mmd_test`.
+        rng : int or numpy.random.Generator, optional
+            Replaces the stream's own seed.
+
+        Returns
+        -------
+        TestResult
+            Of the exact method. It needs two rows of each side.
+
+        Notes
+        -----
+        By default it permutes up to 256 bins of successive rows, whose sums it already has. It
+        takes one more pass, as `mmd_test` does, if a side fills fewer than 24 bins, if its rows
+        look sorted, or if you name a `null`.
         """
         now, state, samples = self._finished(2)
         resolved(now.kernels[0], samples)
@@ -211,16 +232,25 @@ class IncrementalMMD(_Incremental):
 
 
 class IncrementalHSIC(_Incremental):
-    """The exact unbiased HSIC of all rows so far, which it keeps. Test it once.
-
-    A batch costs only its pairs with the rows so far, so all batches together cost one `hsic`.
+    """The exact unbiased HSIC of all rows so far, which it keeps. Read its p-value once.
 
     Parameters
     ----------
-    kernel, warmup, backlog, nan_policy
+    kernel
         As for `BlockHSIC`.
-    rng
+    warmup
+        As for `BlockHSIC`.
+    backlog
+        As for `BlockHSIC`.
+    nan_policy
+        As for `BlockHSIC`.
+    rng : int or numpy.random.Generator, optional
         For the permutations, if the null draws any. The default is a fixed seed.
+
+    Notes
+    -----
+    A batch costs only its pairs with the rows so far, so all batches together cost one pass over
+    the pairs. `merge` takes the other shard's rows as a new batch.
 
     Examples
     --------
@@ -228,8 +258,8 @@ class IncrementalHSIC(_Incremental):
     >>> stream = kstat.stream.IncrementalHSIC()
     >>> stream.update(x[:3], x[:3] ** 2)
     >>> stream.update(x[3:], x[3:] ** 2)
-    >>> round(stream.statistic - kstat.hsic(x, x**2), 12) == 0
-    True
+    >>> round(stream.statistic, 6), round(kstat.hsic(x, x**2), 6)
+    (0.069659, 0.069659)
     """
 
     _paired = True
@@ -274,9 +304,19 @@ class IncrementalHSIC(_Incremental):
         return hsic_from_sums(state["products"], state["row_sums"])
 
     def result(self, *, null: Any = "auto", rng: Any = None) -> TestResult:
-        """The exact method of `hsic_test` on all rows so far, which takes one more pass.
+        """Test all rows so far. The p-value is valid for one reading, planned in advance.
 
-        Its p-value is valid for one reading, planned in advance.
+        Parameters
+        ----------
+        null : str or Null
+            As for `kstat.hsic_test`.
+        rng : int or numpy.random.Generator, optional
+            Replaces the stream's own seed.
+
+        Returns
+        -------
+        TestResult
+            Of the exact method, which takes one more pass. It needs four rows.
         """
         now, _, variables = self._finished(4)
         resolved_each(now.kernels, variables)

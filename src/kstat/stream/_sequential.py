@@ -62,10 +62,13 @@ class _Sequential(StreamTest):
         return ledger
 
     def result(self) -> TestResult:
-        """The test so far. Read it as often as you like, and stop whenever you like.
+        """Test the rows so far. Read it as often as you like, and stop whenever you like.
 
-        The statistic is the logarithm of the wealth, and the p-value is 1 over the greatest wealth
-        so far, so it never rises. It is 1 during the warm-up.
+        Returns
+        -------
+        TestResult
+            The statistic is the logarithm of the wealth. The p-value is 1 over the greatest wealth
+            so far, so it never rises. It is 1 during the warm-up.
         """
         now = self._advance(self._now, (None, None))
         ledger = (now.state["ledger"] if now.state else np.zeros(7)).tolist()
@@ -76,31 +79,48 @@ class _Sequential(StreamTest):
 
 
 class SequentialMMD(_Sequential):
-    """A two-sample test that may be watched, at a constant cost for each row.
-
-    Before each new pair it stakes part of its wealth on the witness of the earlier pairs telling x
-    from y (Shekhar and Ramdas 2023). If both sides have one distribution the game is fair, and the
-    p-value ever falls to α with probability at most α. That holds also if both drift together.
+    """A two-sample test whose p-value may be watched, at a constant cost for each row.
 
     Parameters
     ----------
-    kernel, backlog, nan_policy
+    kernel
         As for `LinearMMD`.
-    rank
+    backlog
+        As for `LinearMMD`.
+    nan_policy
+        As for `LinearMMD`.
+    rank : int, optional
         The most features; up to 128, which is the default.
-    warmup
-        The first pairs, which settle the kernel and the features, and are not bet on.
-    rng
+    warmup : int
+        The first pairs of rows, which settle the kernel and the features, and are not bet on.
+    rng : int or numpy.random.Generator, optional
         Picks the landmarks of the features, if the warm-up has more than 128 rows in all. The
         default is a fixed seed.
 
+    Notes
+    -----
+    The test is a game that starts with a wealth of 1. Before each new pair of rows, it bets that
+    what it learnt from the earlier pairs will tell x from y. If both sides have one distribution
+    the game is fair, and the p-value ever falls to α with probability at most α. That holds also if
+    both sides drift together.
+
+    A difference far from all rows of the warm-up is seen only faintly. A difference that starts
+    late is noticed slowly: `ChangeDetector` is for that. Shards cannot be merged.
+
+    References
+    ----------
+    - Shekhar and Ramdas (2023). Nonparametric two-sample testing by betting. IEEE Transactions on
+      Information Theory.
+
     Examples
     --------
+    Collect rows until the evidence is enough.
+
     >>> g, stream = np.random.default_rng(0), kstat.stream.SequentialMMD()
     >>> while stream.result().pvalue > 0.01:
     ...     stream.update(g.normal(size=(20, 3)), g.normal(0.5, size=(20, 3)))
-    >>> stream.rows_seen < (300, 300)
-    True
+    >>> stream.rows_seen
+    (100, 100)
     """
 
     _rank = MAX_LANDMARKS
@@ -136,26 +156,42 @@ def _increments(features: Array, total: Array, rounds: float) -> tuple[Array, Ar
 
 
 class SequentialHSIC(_Sequential):
-    """An independence test that may be watched, at a constant cost for each row.
-
-    For each two new rows it bets that the cross-covariance of the earlier rows tells their true
-    pairing from the swapped one (Podkopaev et al. 2023). Under independence the p-value ever falls
-    to α with probability at most α.
+    """An independence test whose p-value may be watched, at a constant cost for each row.
 
     Parameters
     ----------
-    kernel, backlog, nan_policy
+    kernel
         As for `BlockHSIC`.
-    rank, warmup, rng
-        As for `SequentialMMD`, for each variable. The default rank is 32.
+    backlog
+        As for `BlockHSIC`.
+    nan_policy
+        As for `BlockHSIC`.
+    rank : int, optional
+        The most features of each variable; up to 128. The default is 32.
+    warmup
+        As for `SequentialMMD`.
+    rng
+        As for `SequentialMMD`.
+
+    Notes
+    -----
+    For each two new rows it bets that the cross-covariance of the earlier rows tells their true
+    pairing from the swapped one. Under independence the p-value ever falls to α with probability at
+    most α. The limits are those of `SequentialMMD`.
+
+    References
+    ----------
+    - Podkopaev, Blöbaum, Kasiviswanathan and Ramdas (2023). Sequential kernelized independence
+      testing. ICML.
 
     Examples
     --------
-    >>> x, noise = np.random.default_rng(0).normal(size=(2, 400))
-    >>> stream = kstat.stream.SequentialHSIC()
-    >>> stream.update(x, x**2 + noise)
-    >>> stream.result().pvalue < 0.001
-    True
+    >>> g, stream = np.random.default_rng(0), kstat.stream.SequentialHSIC()
+    >>> while stream.result().pvalue > 0.01:
+    ...     x, noise = g.normal(size=(2, 20))
+    ...     stream.update(x, x**2 + noise)
+    >>> stream.rows_seen
+    (100, 100)
     """
 
     _paired = True

@@ -22,10 +22,9 @@ class StreamTest(Stream):
 
         Parameters
         ----------
-        x, y
-            Arrays, lists or tables with any numbers of rows, or None for no rows. Rows without a
-            partner wait for one. 1-D means one column, or one row once the stream has seen more
-            columns than one.
+        x, y : array_like, table or None
+            Any numbers of rows, or None for no rows. Rows without a partner wait for one. 1-D means
+            one column, or one row once the stream has seen more columns than one.
         """
         if self._staging:
             a, b = self._now.waiting
@@ -127,9 +126,18 @@ class MergeableTest(StreamTest):
             )
 
     def merge(self, other: Self) -> Self:
-        """Add the rows of another shard to this stream, and return this stream.
+        """Add the rows of another shard to this stream.
 
-        Both must have one fitted kernel. Their leftover rows are pooled. `other` is not changed.
+        Parameters
+        ----------
+        other : stream
+            Of the same class, with the same fitted kernel, `nan_policy` and any block size. For
+            HSIC, neither shard may hold rows that wait for a partner. It is not changed.
+
+        Returns
+        -------
+        stream : Self
+            This stream. The leftover rows of both are pooled.
         """
         self._check_shard(other)
         now, theirs = self._now, other._now
