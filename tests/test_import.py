@@ -46,7 +46,7 @@ def test_a_missing_extra_says_what_to_install():
             except ModuleNotFoundError as error:
                 print(str(error).split()[-1])
     """
-    assert run_python(script).split() == ['"kstat[plot]"'] * 2 + ['"kstat[causal-learn]"']
+    assert run_python(script).split() == ['".[plot]"'] * 2 + ['".[causal-learn]"']
 
 
 @pytest.mark.skipif(len(kstat._engine.builds.AVAILABLE) < 2, reason="needs AVX2")

@@ -215,3 +215,10 @@ def test_the_result_is_a_table(g):
 def test_bad_input(g, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(g.normal(size=(10, 3)))
+
+
+def test_top_of_more_pairs_than_one_chunk(g):
+    result = kstat.screen.independence(g.normal(size=(30, 400)))
+    for count in (0, 7, 70_000):
+        expected = np.sort(result.log_pvalue)[:count]
+        np.testing.assert_array_equal(result.top(count).log_pvalue, expected)

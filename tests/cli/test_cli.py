@@ -333,3 +333,12 @@ def test_wine_and_penguins_as_they_are(data, run, assert_same):
     printed = run("independence", data / "penguins.csv", "--x", "body_mass_g", "--y", "sex")
     assert_same(printed, kstat.hsic_test(birds.body_mass_g, birds.sex, nan_policy="omit", rng=0))
     assert printed["n_omitted"] == 11
+
+
+def test_a_reader_that_leaves_early_keeps_the_exit_code(frames):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = ["-m", "kstat", "two-sample", "a.csv", "b.csv", "--fail-on-reject"]
+    done = python(*arguments, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (3, "")

@@ -11,7 +11,7 @@ def test_an_installed_module_is_returned():
 
 @pytest.mark.parametrize("module", ["not_installed", "not_installed.part"])
 def test_a_missing_module_names_the_extra(module):
-    with pytest.raises(ModuleNotFoundError, match=r'pip install "kstat\[plot\]"'):
+    with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):
         require(module, "plot")
 
 

@@ -13,6 +13,7 @@ def require(module: str, extra: str) -> ModuleType:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise ModuleNotFoundError(
-            f'this needs {module}, which is not installed; run: pip install "kstat[{extra}]"',
+            f"this needs {module}, which is not installed; in your clone of kstat, run: "
+            f'pip install ".[{extra}]"',
             name=error.name,
         ) from None

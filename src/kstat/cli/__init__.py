@@ -13,6 +13,7 @@ _text        CSV and its relatives: the separator, the header, and rows that do 
 _cells       what a cell of text means
 """
 
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -33,6 +34,13 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "fit": _baseline.fit,
     "test": _baseline.test,
 }
+
+
+def _show(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has seen enough; Python flushes again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             report = run(list(map(_commands.open_file, arguments.files, copies)), arguments)
         text = report.json() if arguments.json else report.text()
         encoding = sys.stdout.encoding or "utf-8"  # a Windows pipe may lack a column's letters
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        _show(text.encode(encoding, "backslashreplace").decode(encoding))
     except (ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"kstat: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return FAILED

@@ -118,15 +118,16 @@ class Report(NamedTuple):
 
     def _facts(self) -> dict[str, str]:
         result = self.result
-        facts = {"effect": f"{result.statistic:.3g} ({result.estimator.replace('²', '^2')})"}
+        value = f"{result.statistic:.3g} ({result.estimator.replace('²', '^2')})"
         if interval := self._interval():
-            facts["effect"] += f", {CONFIDENCE:.0%} interval {interval[0]:.3g} to {interval[1]:.3g}"
+            value += f", {CONFIDENCE:.0%} interval {interval[0]:.3g} to {interval[1]:.3g}"
         if self.alignment is not None:
-            facts["effect"] += f", alignment {self.alignment:.3f}"
+            value += f", alignment {self.alignment:.3f}"
+        facts = {"value": value}
         if result.effect_size is not None:
-            facts["size"] = f"{result.effect_size:.2f} standard deviations"
+            facts["effect"] = f"{result.effect_size:.2f} standard deviations"
             if limits := self._effect_interval():
-                facts["size"] += f", {CONFIDENCE:.0%} interval {limits[0]:.2f} to {limits[1]:.2f}"
+                facts["effect"] += f", {CONFIDENCE:.0%} interval {limits[0]:.2f} to {limits[1]:.2f}"
         facts["rows"] = " + ".join(f"{size:,}" for size in result.sample_sizes)
         if n_omitted := self._n_omitted():
             facts["rows"] += f", after omitting {n_omitted:,} with a missing cell"

@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from kstat._result_table import SHOWN_ROWS, ResultTable
-from kstat._utils import Array, check_count
+from kstat._utils import Array, check_count, chunks
 from kstat.nulls._pvalues import benjamini_hochberg
 
 NUMBERS = ("statistic", "alignment", "pvalue", "adjusted_pvalue", "log_pvalue", "n_rows")
 EFFECTS = ("effect_size", "effect_low", "effect_high")
+
+
+def _order_statistic(keys: Array, rank: int) -> float:
+    """In chunks, since a copy of a large screen's field would set its peak memory."""
+    least = keys[:rank]
+    for some in chunks(len(keys) - rank, max(2**16, rank)):
+        least = np.partition(np.r_[least, keys[rank:][some]], rank)[: rank + 1]
+    return least[rank]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -133,7 +141,7 @@ class ScreenResult(ResultTable):
         keys = self._field(by)
         keys = self.log_pvalue if by.endswith("pvalue") else -keys
         count = len(self) if count is None else check_count("count", count, 0)
-        last = np.partition(keys, count)[count] if count < len(self) else np.inf
+        last = _order_statistic(keys, count) if count < len(self) else np.inf
         some = np.flatnonzero(~(keys > last))
         return self._rows(some[np.lexsort((-self.statistic[some], keys[some]))[:count]])
 

@@ -1,4 +1,4 @@
-"""MMD², HSIC and CKA as PyTorch losses, in linear memory: `pip install "kstat[torch]"`.
+"""MMD², HSIC and CKA as PyTorch losses, in linear memory. They need the extra `torch`.
 
 They run on the device of their tensors, and work under `torch.compile`.
 
