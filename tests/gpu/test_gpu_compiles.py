@@ -22,7 +22,7 @@ def test_every_variant_compiles(torch, capability):
     assert done.returncode == 0, done.stderr
     launches = [json.loads(line) for line in done.stdout.splitlines()]
     names = {launch["name"] for launch in launches}
-    assert len(names) >= 14
+    assert len(names) >= 17
     for name in names:
         used = {kind for one in launches if one["name"] == name for kind in one["products"]}
         assert name.split()[0] in used | {"-"}, name

@@ -7,7 +7,7 @@ import pytest
 from support import COMPILED, assert_close
 
 import kstat
-from kstat import _engine, gram, reference
+from kstat import _engine, gram, kernels, reference
 from kstat._data import read_samples
 from kstat._engine import Moment, integers
 from kstat.kernels import Custom, Distance, Gaussian, Laplacian, Linear, Matern, Polynomial
@@ -40,6 +40,14 @@ def test_each_kernel_value(g, kernel, dtype, launches):
         y[0], y[1] = x[3], x[5] * (1 + 1e-6)  # kernels of r are hardest near r = 0
         assert_entries_match(kernel, x, y, dtype)
     assert launches
+
+
+@pytest.mark.parametrize(
+    "kernel", [kernels.Sinc(1.3), kernels.Fejer(30), kernels.Poisson(0.5), Distance(1.5)], ids=repr
+)
+def test_periodic_kernels_and_real_powers(g, kernel):
+    x = g.normal(size=(30, 2))
+    assert_entries_match(kernel, x, x[:3].copy(), "float64")
 
 
 @both_precisions

@@ -15,7 +15,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from kstat import gram
+from kstat import gram, kernels
 from kstat._data import Table
 from kstat._engine.gpu import engine, stages, sweep
 from kstat._statistics import gradients
@@ -47,6 +47,9 @@ def points():
 
 
 MANY_FORMULAS = Matern(1.0) + RationalQuadratic(1.0) * Delta().on(0) + Laplacian(1.0)
+SLOPES = Matern(1.0, 0.5) + Matern(2.0) + kernels.InverseMultiquadric(1.0) + kernels.Distance(1.5)
+SLOPES += RationalQuadratic(1.0) + RationalQuadratic(1.0, 0.3)
+PERIODIC = kernels.Sinc(1.0) * kernels.Dirichlet(30) * kernels.Poisson(0.5)
 VARIANTS = {
     "f16 narrow": total(Gaussian(2.0), 2),
     "f16 checked": total(Gaussian(0.3), 100),
@@ -60,6 +63,9 @@ VARIANTS = {
     "f64 gradient": loss(Linear(), 8, "float64"),
     "- gradient by signs": loss(Laplacian(2.0), 5),
     "- many formulas": total(MANY_FORMULAS, 3),
+    "f64 slopes": loss(SLOPES, 3, "float64"),
+    "f64 polynomial slope": loss(Polynomial(3), 3),
+    "- periodic": total(PERIODIC, 1, "float64"),
     "- matrix and pairs": lambda: [f(points(), points()) for f in (engine.matrix, engine.paired)],
     "- grid": lambda: stages.TOOLS.count_steps(engine.adopt(rows(64)), np.zeros(64), np.ones(64)),
 }

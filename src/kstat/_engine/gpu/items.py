@@ -15,6 +15,7 @@ from kstat._utils import Array
 BELOW, ABOVE, SELF = sweep.BELOW.value, sweep.ABOVE.value, sweep.SELF.value
 ITEMS = 4096  # in a pass, to keep the device busy
 LONGEST, MOST_SEGMENTS = 16_384, 2**15  # points in a segment, and segments in a launch
+LONG_PROGRAM = 12  # steps, whose constants and temporaries crowd the registers in float64
 STACK_GROWTH: dict[int, int] = {
     Operation.PROFILE: 0,
     Operation.DERIVE: 0,
@@ -42,6 +43,8 @@ def choose_shape(program: Program, n_moments: int, pulls: bool = False) -> Shape
     crowded = pulls or n_moments > 1 or _live_tiles(program.steps) > 1 or not widest
     has_products = any(step[0] == sweep.PRODUCT.value for step in program.steps)
     if program.numbers.dtype == torch.float64 or has_products:
+        if len(program.steps) > LONG_PROGRAM:
+            return Shape(32, 16, 8, 1)
         return Shape(64, 16, 4, 2) if crowded else Shape(64, 64, 4)
     if crowded:
         return Shape(64, 32, 4, 2)

@@ -52,10 +52,12 @@ def vrsqrt(x: vec) -> vec:
 
 @jit
 def vsinpi(x: vec) -> vec:
+    """By Taylor's series: the library's sine keeps a table in memory, for huge angles."""
     whole = tl.floor(x + 0.5)
-    return tl.sin((x - whole) * 3.141592653589793) * (
-        1.0 - 2.0 * (whole - 2.0 * tl.floor(whole * 0.5))
-    )
+    angle, series = (x - whole) * 3.141592653589793, tl.full(x.shape, 1, x.dtype)
+    for k in tl.static_range(20, 0, -2):
+        series = 1.0 - series * (angle * angle) * (1.0 / (k * (k + 1)))
+    return angle * series * (1.0 - 2.0 * (whole - 2.0 * tl.floor(whole * 0.5)))
 
 
 @jit
