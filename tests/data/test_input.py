@@ -42,6 +42,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*has no gradient")
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_value(g, form, tmp_path):
     x, y = g.integers(200, size=(2, 60, 3)).astype(float)
