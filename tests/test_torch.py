@@ -227,6 +227,23 @@ def test_many_work_items_give_the_same_bits_on_any_threads(draw, name, n):
 
 
 @each_loss
+@each_estimator
+@each_dtype
+@pytest.mark.parametrize("kernel", [Linear(), 3 * Linear() + Linear()], ids=["one", "sum"])
+def test_linear_kernels_by_their_features(g, name, estimator, dtype, kernel):
+    x, y = (
+        torch.tensor(one + 50, dtype=dtype).requires_grad_() for one in g.normal(size=(2, 40, 5))
+    )
+    shares = torch.tensor(g.random(40) + 0.5)
+    for weights in ({}, {"weights": (shares, None) if name == "mmd2" else shares}):
+        options = {"kernel": kernel, "estimator": estimator, **weights}
+        with kstat.gram.using_routes("features") as taken:
+            found = evaluate(getattr(losses, name), x, y, **options)
+        assert taken[-1] == "features"
+        assert_close(found, evaluate(DENSE[name], *in_double(x, y), **options), TOLERANCE[dtype])
+
+
+@each_loss
 @each_dtype
 def test_wide_rows_on_a_grid(draw, name, dtype):
     """The values alone may come from integer products."""

@@ -95,7 +95,12 @@ def test_a_missing_gpu_is_named(torch, monkeypatch):
 @pytest.mark.parametrize("name", ["mmd2", "hsic", "cka"])
 @pytest.mark.parametrize(
     ("kernel", "d"),
-    [(Gaussian(9.0) + Gaussian(3.0), 70), (Laplacian(), 3), (Distance(), 3), (Polynomial(2), 6)],
+    [
+        (Gaussian(9.0) + Gaussian(3.0), 70),
+        (Laplacian(), 3),
+        (Distance() + Linear(), 3),
+        (Polynomial(2), 6),
+    ],
     ids=repr,
 )
 def test_gradients_equal_those_of_the_cpu(g, torch, request, name, kernel, d):

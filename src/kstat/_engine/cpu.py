@@ -13,7 +13,8 @@ from kstat._utils import Array, progress_bar, require_memory
 BLOCK_CELLS = 2**22  # bounds temporary arrays, and the wait for Ctrl-C
 
 cost, group_sums, moments = planner.cost, planner.group_sums, planner.moments
-interpolate, matrix, paired, pull = tiles.interpolate, tiles.matrix, tiles.paired, tiles.pull
+interpolate, matrix, paired = tiles.interpolate, tiles.matrix, tiles.paired
+pull = planner.pull
 
 
 def adopt(values: Array) -> Array:

@@ -1,5 +1,6 @@
 """Programs for a sum of kernels and for its slope, in which terms share their distances."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,11 @@ class Family(NamedTuple):
         Near a kink the slope has no bound, and would magnify rounding errors. With the column
         `blur` it fades there, by the factor t / (t + blur[i] + blur[j]).
         """
+        if all(step.argument == AFFINE for _, formulas in self.terms for step in formulas):
+            # A constant slope, written so that the faster routes can read it.
+            slope = sum(math.prod([ratio, *(f.a for f in own)]) for ratio, own in self.terms)
+            constant = Step(Operation.COPY), Step(Operation.PROFILE, None, AFFINE, 0.0, slope)
+            return Points(self.values().steps + constant, (self.features,), 2)
         steps, arrays = [self.metric], [self.features]
         for k, (ratio, formulas) in enumerate(self.terms):
             steps.append(Step(Operation.SEED, None, 2 * min(k, 1), ratio))

@@ -6,6 +6,8 @@ A call over all pairs is offered to two planners, and the cheapest plan runs if 
 - `expansion` sums the terms that `terms` reads from the kernel's program, each by `sorting`,
   on a `grid`, or over `features`.
 
+A gradient's pull has one route, `low_rank`.
+
 Plans sum over the pairs i ≠ j of one set of rows, so two samples are laid end to end. The choice
 depends only on the call, never on threads or the clock.
 """

@@ -35,7 +35,7 @@ def _features(arrays: Sequence[Array], rows: slice) -> Array:
     return functools.reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), blocks)
 
 
-def _own_products(arrays: Sequence[Array]) -> Array:
+def own_products(arrays: Sequence[Array]) -> Array:
     """Each row's with itself. The sums add these and take them out, so none may swamp the rest."""
     squares = [np.einsum("ij,ij->i", a, a, dtype=np.float64) for a in arrays]
     own = functools.reduce(np.multiply, squares)
@@ -67,7 +67,7 @@ class InnerProducts(Summer):
 
     @functools.cached_property
     def _own(self) -> Array:
-        return _own_products(self.arrays)
+        return own_products(self.arrays)
 
     def product(self, weights: Array) -> Array:
         chunks = self._chunks(max(self.halves, key=_width))
@@ -118,7 +118,7 @@ class FeatureByFeature(Summer):
         return _width(_arrays(columns, dots))
 
     def _each(self) -> Iterator[Array]:
-        _own_products(self.arrays)
+        own_products(self.arrays)
         for chosen in itertools.product(*(array.T for array in self.arrays)):
             yield np.prod(chosen, axis=0, dtype=np.float64)
 

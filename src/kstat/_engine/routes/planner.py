@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kstat._engine import tiles
-from kstat._engine.points import Moment, Points, Total, each_output, pair_cost, tile_cost
+from kstat._engine.points import Moment, Points, Pull, Total, each_output, pair_cost, tile_cost
+from kstat._engine.routes import low_rank
 from kstat._engine.routes.expansion import Expansion
 from kstat._engine.routes.terms import Declined
 from kstat._engine.routes.ties import Ties
@@ -17,6 +18,7 @@ from kstat._utils import Array
 
 ROUTES = ("tiles", "ties", "sorting", "grid", "features")
 LEAST_COST = 1e8  # a few milliseconds of tiles; below it, planning takes what a route could save
+LEAST_PULLED_ROWS, ROWS_PER_FEATURE = 1500, 16  # from which thin products beat the tiles
 LEAST_ROWS = 1024
 LEAST_SIDE = 4096  # of a rectangle; with fewer rows on one side the tiles take linear time already
 
@@ -161,3 +163,17 @@ def moments(rows: Points, columns: Points, regions: Array, wanted: Sequence[Mome
             return np.ascontiguousarray(sums[:, -len(columns) :])
     _note("tiles")
     return tiles.moments(rows, columns, regions, wanted)
+
+
+def pull(
+    points: Points, regions: Array, wanted: Sequence[Moment], asked: Pull
+) -> tuple[Array, Array]:
+    forced, n = _forced(), len(points)
+    if not asked.signs and ("features" in forced if forced else n >= LEAST_PULLED_ROWS):
+        with contextlib.suppress(Declined), np.errstate(over="ignore", invalid="ignore"):
+            most = math.inf if forced else n / ROWS_PER_FEATURE
+            found = low_rank.pull(points, regions, wanted, asked, most)
+            _note("features")
+            return found
+    _note("tiles")
+    return tiles.pull(points, regions, wanted, asked)
