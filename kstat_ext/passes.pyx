@@ -56,6 +56,8 @@ cdef class Pass:
         PyMem_Free(self.buffers)
 
     cdef Py_buffer* hold(self, array, int flags) except NULL:
+        if not array.flags.aligned:  # as an input that Dask has unpickled can be
+            array = array.copy()
         PyObject_GetBuffer(array, self.buffers + self.n_buffers, flags)
         self.n_buffers += 1
         return self.buffers + self.n_buffers - 1

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from kstat._utils import NO_BAR, Array, chunks, progress_bar, require_memory, th
 MATRIX, PAIRED, GROUPS, MOMENTS = range(4)  # as in kstat_ext/plan.pxd
 PACKED_FEATURES = 1024  # of a very wide product at a time, so that packed rows stay in cache
 
-all_finite = column_sweeps.all_finite
+
+def _aligned(value: Any) -> Any:
+    """An array that Dask has unpickled can start at any byte."""
+    return value.copy() if isinstance(value, np.ndarray) and not value.flags.aligned else value
+
+
+def all_finite(values: Array) -> bool:
+    return column_sweeps.all_finite(_aligned(values))
 
 
 def _readable(array: Array) -> Array:
@@ -145,9 +153,10 @@ def interpolate(values: Array, columns: Array, maps: Maps) -> Array:
     out = np.empty((len(values), len(columns)), values.dtype)
     step = max(2**23 // len(columns), 1)  # short enough for Ctrl-C to be heard
     threads = thread_count() if out.size > 2**14 else 1
+    given = [_aligned(one) for one in (columns, *maps)]
     for start in range(0, len(values), step):
         part = slice(start, start + step)
-        column_sweeps.interpolate(values[part], columns, *maps, out[part], threads)
+        column_sweeps.interpolate(_aligned(values[part]), *given, out[part], threads)
     return out
 
 
