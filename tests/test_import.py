@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from support import run_python
 
@@ -50,6 +52,7 @@ def test_a_missing_extra_says_what_to_install():
 
 
 @pytest.mark.skipif(len(kstat._engine.builds.AVAILABLE) < 2, reason="needs AVX2")
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="sanitizers add AVX-512 to an import")
 def test_every_compiled_module_can_be_imported():
     script = """
         import importlib, pkgutil

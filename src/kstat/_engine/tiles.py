@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -153,10 +153,10 @@ def interpolate(values: Array, columns: Array, maps: Maps) -> Array:
     out = np.empty((len(values), len(columns)), values.dtype)
     step = max(2**23 // len(columns), 1)  # short enough for Ctrl-C to be heard
     threads = thread_count() if out.size > 2**14 else 1
-    given = [_aligned(one) for one in (columns, *maps)]
+    columns, maps = _aligned(columns), cast(Maps, tuple(map(_aligned, maps)))
     for start in range(0, len(values), step):
         part = slice(start, start + step)
-        column_sweeps.interpolate(_aligned(values[part]), *given, out[part], threads)
+        column_sweeps.interpolate(_aligned(values[part]), columns, *maps, out[part], threads)
     return out
 
 
